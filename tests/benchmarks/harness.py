@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
 STEPSEAL = str(BIN / "stepseal")
 REPEATS = int(os.environ.get("REPEATS", "5"))
+TIMED = set()
 
 # A small launcher, since a child's peak memory is never reported below its parent's.
 _LAUNCHER = """
@@ -81,6 +83,28 @@ def versus(work, ours, peer_name, peer, target, repeats=REPEATS):
         f"{peer_name} {theirs.seconds:.3f} s, {theirs.peak_mib:.0f} MiB"
     )
     return Row(work, theirs.seconds / mine.seconds, "x", target, detail)
+
+
+def call(function, *args, **options):
+    """Time one API call in this process."""
+    began = time.perf_counter()
+    function(*args, **options)
+    return Timing(time.perf_counter() - began)
+
+
+def at_sizes(name, measure, usual=None, unit="", repeats=3):
+    """The row of one command (`env apply`) or API call (`stepseal.map`).
+
+    `measure(size)` returns a `Timing`. The sizes are 1, `usual` and ten times that, in `unit`.
+    Work that has no size gives no `usual`, and is measured at 1 alone.
+    """
+    TIMED.add(name)
+    sizes = (1, usual, 10 * usual) if usual else (1,)
+    taken = [t.seconds for t in medians(*(partial(measure, n) for n in sizes), repeats=repeats)]
+    if not usual:
+        return Row(name, 1000 * taken[0], "ms", None)
+    each = "; ".join(f"{n:,}: {1000 * t:,.0f} ms" for n, t in zip(sizes, taken, strict=True))
+    return Row(name, taken[2] / taken[1], "x", 12, f"{unit} {each}", at_most=True)
 
 
 def fresh_store(folder):
