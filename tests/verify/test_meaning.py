@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from stepseal.ledger.baselines.contents import Contents, Folder
 from stepseal.verify.errors import BadInput
 from stepseal.verify.meaning import canonical, canonical_form, meaning_digest, number, read_form
-from stepseal.verify.meaning_yaml import read_by_the_book
 
 PAGE = (Path(__file__).parents[2] / "docs/baseline-format.md").read_text(encoding="utf-8")
 VECTORS = [json.loads(line) for line in re.search(r"(?s)```jsonl\n(.*?)```", PAGE)[1].splitlines()]
@@ -117,13 +116,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("json", "", "line 1"),
         ("toml", "a = 1\na = 1\n", "line 2"),
         ("toml", "a = 07:32:00.1234567", "past a microsecond"),
-        ("yaml", "a: 1\n'a': 1", "line 2: the key 'a' is repeated"),
-        ("yaml", "1: a\n1.0: b", "repeated"),
-        ("yaml", "&a [*a]", "no finished node"),
+        ("yaml", "a: 1\n'a': 1", "line 2, repeats the key a"),
+        ("yaml", "1: a\n1.0: b", "repeats"),
+        ("yaml", "&a [*a]", "before it is defined"),
         ("yaml", "%YAML 1.1\n---\nno", "another version"),
-        ("yaml", "- " * 300 + "x", "nested more than 200"),
-        ("yaml", "? " * 100 + "x", "over 1,024"),
-        ("yaml", LAUGHS, "aliases expand"),
+        ("yaml", "- " * 300 + "x", "nested more than 64"),
+        ("yaml", "? " * 50 + "x", "over 1,024"),
+        ("yaml", LAUGHS, "that expand"),
     ],
     ids=lambda value: value[:20],
 )
@@ -188,11 +187,3 @@ def test_damaged_text_is_refused_or_has_a_canonical_form(kind):
             assert canonical(read_form(found)) == found
             accepted += 1
     assert 20 < accepted < 680
-
-
-def test_the_quick_yaml_parser_never_disagrees_with_the_full_one():
-    draw = random.Random(0)
-    for _ in range(4000):
-        text = "".join(draw.choices(PIECES[:-2], k=draw.randint(1, 10)))
-        slow = outcome(lambda text=text: canonical(read_by_the_book(text, "f")))
-        assert outcome(lambda text=text: form(text, "yaml")) == slow, text

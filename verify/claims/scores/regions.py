@@ -1,11 +1,10 @@
 """The regions of a workflow: each top-level key, each job and each step."""
 
-import re
 from bisect import bisect_right
 from contextlib import suppress
 
 from ...errors import BadInput
-from .yamltree import Node, read_tree
+from ...yamlfiles import Node, read_tree
 
 
 def lines_of(text: str) -> list[str]:
@@ -22,8 +21,7 @@ class Regions:
         self._starts, self._owners = [0], [0]
         root = None
         with suppress(BadInput):
-            # libyaml takes these three for line breaks, which nothing else here does.
-            root = read_tree(re.sub("[\x85\u2028\u2029]", "_", text), "")
+            root = read_tree(text, "")
         self._is_mapping = root is not None and root.kind == "mapping"
         for key, value in root.pairs() if root else ():
             self._mark(key, key)
