@@ -78,7 +78,8 @@ def reproduce_command(target: str, keys: tuple[str, ...], sandbox: bool | None) 
 
 def _reproduction_lines(result: "Reproduction") -> Iterator[str]:
     for rerun in result.reruns:
-        yield f"{'DIFFERS' if rerun.diverged else 'same   '}  {rerun.name} ({rerun.step[:8]})"
+        word = "FAILED" if rerun.error else "DIFFERS" if rerun.diverged else "same"
+        yield f"{word:7}  {rerun.name} ({rerun.step[:8]})"
         if rerun.error:
             yield from (f"  {line}" for line in rerun.error.splitlines())
         yield from console.some([

@@ -1,7 +1,6 @@
 """Writing a verified bundle's files under their project paths."""
 
 import os
-from collections.abc import Iterable
 
 from ..verify.bundle import Bundle
 from ..verify.claims.lineage import trace
@@ -10,8 +9,8 @@ from ..verify.errors import Refusal
 from ..verify.hashing import digest_chunks, read_chunks
 from ..verify.listing import Entry
 from ..verify.verdict import Verdict
-from .receive import PathLike, open_verified
-from .trusted import Key
+from .files import PathLike, Paths
+from .receive import open_verified
 from .unpack import Unpacked, Unpacker, entries_of
 
 
@@ -31,9 +30,7 @@ def newest_entries(bundle: Bundle) -> dict[str, Entry]:
     return entries
 
 
-def extract(
-    bundle: PathLike, folder: PathLike, keys: Key | Iterable[Key] = ()
-) -> tuple[Unpacked, Verdict]:
+def extract(bundle: PathLike, folder: PathLike, keys: Paths = ()) -> tuple[Unpacked, Verdict]:
     """Refuses unless the bundle is intact, true to its claims and trusted. Overwrites nothing."""
     with open_verified(bundle, keys) as (opened, verdict):
         unpacker = Unpacker(

@@ -3,13 +3,22 @@
 import errno
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..verify.errors import Refusal
 
 BINARY: int = getattr(os, "O_BINARY", 0)
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+
+def as_paths(paths: Paths) -> list[str]:
+    """One or many, as callers of the API give them."""
+    return [
+        os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
 
 
 def sync(descriptor: int) -> None:

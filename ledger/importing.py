@@ -18,10 +18,10 @@ from ..verify.trust import Trust, check_signers
 from ..verify.verdict import Verdict
 from . import trusted
 from .content import SMALL
+from .files import Paths
 from .ledger import Ledger
 from .project import PathLike, Project, exists, git_store
-from .receive import NotVerified, as_keys, open_verified
-from .trusted import Key
+from .receive import NotVerified, open_verified
 
 Opened = tuple[Commit, list[Event]]
 
@@ -34,7 +34,7 @@ class Import(Struct):
     notes: list[str] = []
 
 
-def import_evidence(project: Project, source: PathLike, keys: Key | Iterable[Key] = ()) -> Import:
+def import_evidence(project: Project, source: PathLike, keys: Paths = ()) -> Import:
     """Verify a bundle, or another clone's store, and keep what is new in it."""
     source = os.fspath(source)
     stores = (
@@ -43,7 +43,7 @@ def import_evidence(project: Project, source: PathLike, keys: Key | Iterable[Key
         else []
     )
     if store := next((store for store in stores if store and exists(store)), None):
-        return _import_store(project, source, store, trusted.load_trust(as_keys(keys)))
+        return _import_store(project, source, store, trusted.load_trust(keys))
     with open_verified(source, keys) as (bundle, verdict):
         sizes = {digest: bundle.archive.sizes[name] for digest, name in bundle.members.items()}
         wanted = _content_named(bundle.streams(), bundle) & sizes.keys()

@@ -70,7 +70,7 @@ def _decrypt(data: bytes, source: str) -> SigningKey:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
         from cryptography.hazmat.primitives.serialization import load_ssh_private_key
     except ImportError:
-        raise missing_extra("ssh", "A key with a passphrase") from None
+        raise missing_extra("ssh", "a key with a passphrase") from None
     passphrase = _variable("STEPSEAL_PASSPHRASE") or _ask_passphrase(source)
     armoured = f"{_ARMOUR.format('BEGIN')}\n{b64(data)}\n{_ARMOUR.format('END')}\n"
     try:

@@ -19,7 +19,7 @@ from ..verify.streams import check_continues
 from .caches import IMPORTED, CacheWriter
 from .content import ContentStore
 from .database import Database
-from .keys import SigningKey, own_handovers, signing_key
+from .keys import SigningKey, own_handovers, own_signer, signing_key
 from .tree import Tree
 
 SCHEMA = 1
@@ -72,6 +72,11 @@ class Ledger(Evidence):
         if self._key is None:
             self._key = signing_key()
         return self._key
+
+    @property
+    def signer(self) -> str:
+        """Known without a passphrase."""
+        return self._key.signer if self._key else own_signer() or self.key.signer
 
     @property
     def size(self) -> int:

@@ -1,10 +1,13 @@
 """The project's files as they are now, held against their records."""
 
+import os
+import stat
+
 from msgspec import Struct
 
 from ..verify.claims.freshness import Change
 from ..verify.claims.lineage import step_of
-from ..verify.claims.steps import Step
+from ..verify.claims.steps import Step, Sweep
 from ..verify.digests import digest_of, is_folder
 from ..verify.errors import BadInput
 from ..verify.events import Artifact, Ref
@@ -14,6 +17,7 @@ from ..verify.names import join
 from .producers import Origin, latest_record, origin_of
 from .project import Project
 from .scan import Scanner
+from .walk import walk
 
 _NAMED_FILES = 10
 
@@ -34,6 +38,7 @@ class Workspace:
         self.scanner = Scanner(project, keep=False)
         self.unreadable: set[str] = set()
         self._now: dict[str, Artifact | None] = {}
+        self._swept: dict[Sweep, list[str]] = {}
 
     def now(self, path: str) -> Artifact | None:
         if path not in self._now:
@@ -53,6 +58,11 @@ class Workspace:
     def last_digest(self, path: str) -> str | None:
         record = latest_record(self.ledger, path)
         return record.digest if record else None
+
+    def swept(self, sweep: Sweep) -> list[str]:
+        if sweep not in self._swept:
+            self._swept[sweep] = list(swept_files(self.project, sweep))
+        return self._swept[sweep]
 
     def producers(self, artifact: Artifact) -> list[Ref]:
         return origin_of(self.ledger, artifact).producers
@@ -105,6 +115,8 @@ class Workspace:
         return [(join(path, name), how) for name, how in changes]
 
     def describe(self, change: Change) -> str:
+        if change.old is None:
+            return f"{change.path} is new, in a folder whose like files were all read"
         if change.new is None:
             return f"{change.path} is gone"
         if change.new != self.digest(change.path):
@@ -122,6 +134,20 @@ class Workspace:
         with open(self.project.place(change.path), "rb") as file:
             plain = file.read().replace(b"\r\n", b"\n")
         return change.old in (digest_of(plain), digest_of(plain.replace(b"\n", b"\r\n")))
+
+
+def swept_files(project: Project, sweep: Sweep) -> dict[str, int]:
+    """Each file that matches now, with its time of last change. Hidden ones never match."""
+
+    def skip(folder: str) -> bool:
+        return not sweep.deep or os.path.basename(folder).startswith(".")
+
+    return {
+        join(sweep.folder, path): changed
+        for path, mode, _, _, changed in walk(project.place(sweep.folder), skip, lenient=True)
+        if os.path.splitext(path)[1] == sweep.suffix and not stat.S_ISDIR(mode)
+        if not os.path.basename(path).startswith(".")
+    }
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -113,7 +113,8 @@ def _match_by_digest(
     def candidates() -> dict[str, int]:
         return _ask(ledger, _BY_DIGEST, {p: (d, seen.get(p, 1 << 62)) for p, d in digests.items()})
 
-    if not any(was_written(rank) or path not in added for path, rank in candidates().items()):
+    matched, before = candidates(), dict(seen)
+    if not any(was_written(rank) or path not in added for path, rank in matched.items()):
         return {}  # The usual case, which needs no look at earlier reads.
     holders = {holder for path in digests for holder in (path, *parents(path), ".")}
     for holder, version, n in ledger.db.rows(_FIRST_READS, values.encode(list(holders)).decode()):
@@ -123,7 +124,7 @@ def _match_by_digest(
     # Nor did another ledger's step, if it read the same file at the same path.
     return {
         path: rank
-        for path, rank in candidates().items()
+        for path, rank in (matched if seen == before else candidates()).items()
         if rank >= 0 or not has_read(ledger, ledger.ref_at(event_of(rank)), path, digests[path])
     }
 

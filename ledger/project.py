@@ -10,12 +10,12 @@ from ..verify.claims.housekeeping import LedgerCreated, Predecessor
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import FORMAT
 from ..verify.names import is_outside, join, native, parents, recordable
+from .files import PathLike as PathLike
 from .files import lock, locked, sync_folder, write_file
 from .keys import SigningKey, has_key, key_file, signing_key
 from .ledger import SCHEMA, Ledger
 
 Tell = Callable[[str], None]
-PathLike = str | os.PathLike[str]
 
 _NETWORK_FILE_SYSTEMS = (
     "nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "panfs", "wekafs",

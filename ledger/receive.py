@@ -1,7 +1,7 @@
 """Verifying a bundle as its recipient: the pure checks, with their keys and their memory."""
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 
 from ..verify.archive import open_archive
@@ -14,11 +14,8 @@ from ..verify.keys import fingerprint, reachable
 from ..verify.trust import Seen, Trust, check_history, merged, proven_by, successions
 from ..verify.verdict import Verdict, judge_bundle
 from . import trusted
-from .files import locked
+from .files import PathLike, Paths, as_paths, locked
 from .keys import config_path, make_config_folder
-from .trusted import Key
-
-PathLike = str | os.PathLike[str]
 
 
 class NotVerified(Refusal):
@@ -50,23 +47,23 @@ def _opened(path: PathLike) -> Generator[Bundle | Verdict]:
 
 def verify_bundle(
     path: PathLike,
-    keys: Key | Iterable[Key] = (),
+    keys: Paths = (),
     *,
     files: PathLike | None = None,
     require: PathLike | None = None,
-    tsa_roots: Iterable[PathLike] = (),
+    tsa_roots: Paths = (),
 ) -> Verdict:
     """Check a bundle, zipped or unpacked. Raises only if something cannot be read.
 
     `keys` are trusted besides your own and those of `stepseal trust add`.
     """
-    trust = trusted.load_trust(as_keys(keys))
+    trust = trusted.load_trust(keys)
     requirements = None
     if require is not None:
         from ..verify.requirements import read_requirements
 
         requirements = read_requirements(os.fspath(require))
-    roots = [_read_bytes(root) for root in tsa_roots]
+    roots = [_read_bytes(root) for root in as_paths(tsa_roots)]
     with _opened(path) as bundle:
         if isinstance(bundle, Verdict):
             return bundle
@@ -93,10 +90,6 @@ def is_bundle(path: PathLike) -> bool:
         return False
 
 
-def as_keys(keys: Key | Iterable[Key]) -> list[Key]:
-    return [os.fspath(keys)] if isinstance(keys, str | os.PathLike) else list(keys)  # pyright: ignore
-
-
 def _read_bytes(path: PathLike) -> bytes:
     try:
         with open(path, "rb") as file:
@@ -115,11 +108,9 @@ def open_intact(path: PathLike) -> Generator[Bundle]:
 
 
 @contextmanager
-def open_verified(
-    path: PathLike, keys: Key | Iterable[Key] = ()
-) -> Generator[tuple[Bundle, Verdict]]:
+def open_verified(path: PathLike, keys: Paths = ()) -> Generator[tuple[Bundle, Verdict]]:
     """A bundle to use: intact, true to its claims and trusted, whatever its outcome."""
-    trust = trusted.load_trust(as_keys(keys))
+    trust = trusted.load_trust(keys)
     with open_intact(path) as bundle:
         verdict = _with_history(bundle, trust, judge_bundle(bundle, trust))
         if not (verdict.verdicts["claims"] and verdict.verdicts["trusted"]):

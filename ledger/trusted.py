@@ -11,13 +11,11 @@ from ..verify.errors import BadInput, Malformed, Refusal
 from ..verify.keys import fingerprint, parse_keys
 from ..verify.trust import Seen, Trust
 from ..verify.userfiles import read_text
-from .files import locked, write_file
-from .keys import config_path, make_config_folder, own_signers
-
-Key = str | os.PathLike[str]
+from .files import PathLike, Paths, as_paths, locked, write_file
+from .keys import config_path, make_config_folder, own_signer, own_signers
 
 
-def read_key(key: Key) -> dict[str, str]:
+def read_key(key: PathLike) -> dict[str, str]:
     """The fingerprints in a public key line, a fingerprint, or a file of them."""
     text = os.fspath(key)
     if text.lstrip().startswith(("ssh-", "SHA256:", "-----")) and not os.path.exists(text):
@@ -46,7 +44,7 @@ def _change(name: str, add: dict[str, str], remove: Iterable[str] = ()) -> None:
         write_file(config_path(name), "".join(lines).encode(errors="replace"))
 
 
-def add_trusted(key: Key, name: str | None = None) -> dict[str, str]:
+def add_trusted(key: PathLike, name: str | None = None) -> dict[str, str]:
     before = listed("trusted")
     keys = {found: name or before.get(found) or comment for found, comment in read_key(key).items()}
     if revoked := keys.keys() & listed("revoked").keys():
@@ -58,11 +56,11 @@ def add_trusted(key: Key, name: str | None = None) -> dict[str, str]:
     return keys
 
 
-def _known(key: Key) -> dict[str, str]:
+def _known(key: PathLike) -> dict[str, str]:
     return {k: name for k, name in listed("trusted").items() if name == key} or read_key(key)
 
 
-def remove_trusted(key: Key) -> list[str]:
+def remove_trusted(key: PathLike) -> list[str]:
     """`key` may also be the name that it was trusted under."""
     keys = sorted(_known(key).keys() & listed("trusted").keys())
     if not keys:
@@ -71,15 +69,18 @@ def remove_trusted(key: Key) -> list[str]:
     return keys
 
 
-def revoke(key: Key) -> list[str]:
+def revoke(key: PathLike) -> list[str]:
     keys = _known(key)
+    if (own := own_signer()) and fingerprint(own) in keys:
+        message = "you still sign with that key. Run `stepseal key rotate` first, then revoke it."
+        raise Refusal("key-in-use", message)
     _change("revoked", keys)
     _change("trusted", {}, keys)
     return sorted(keys)
 
 
-def load_trust(keys: Iterable[Key] = ()) -> Trust:
-    named = {found: name for key in keys for found, name in read_key(key).items()}
+def load_trust(keys: Paths = ()) -> Trust:
+    named = {found: name for key in as_paths(keys) for found, name in read_key(key).items()}
     own: dict[str, str] = {}
     with suppress(BadInput):  # Verifying needs no key of one's own.
         own = {fingerprint(signer): "your own key" for signer in own_signers()}

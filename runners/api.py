@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from ..ledger.project import PathLike, Project
+from ..ledger.files import PathLike, Paths, as_paths
+from ..ledger.project import Project
 
 if TYPE_CHECKING:
     from ..ledger.audit import Audit
@@ -17,16 +18,6 @@ if TYPE_CHECKING:
     from ..verify.claims.lineage import Trail
     from ..verify.claims.reproductions import Reproduction
     from ..verify.claims.steps import Step
-
-Paths = PathLike | Iterable[PathLike]
-
-
-def as_paths(paths: Paths) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [os.fspath(name) for name in as_paths(names)]
 
 
 def warn(message: str) -> None:
@@ -113,9 +104,9 @@ def export(
 
     with using(project, create=bool(baselines)) as found:
         return exporter.export(
-            found, as_paths(paths), output, steps=_names(steps), baselines=_names(baselines),
-            everything=everything, including=_names(including), excluding=_names(excluding),
-            since=_names(since), format=format, allow_secrets=_names(allow_secrets),
+            found, as_paths(paths), output, steps=as_paths(steps), baselines=as_paths(baselines),
+            everything=everything, including=as_paths(including), excluding=as_paths(excluding),
+            since=as_paths(since), format=format, allow_secrets=as_paths(allow_secrets),
             timestamp=timestamp,
         )  # fmt: skip
 
@@ -124,7 +115,7 @@ def extract(bundle: PathLike, folder: PathLike, keys: Paths = ()) -> "Unpacked":
     """Verify a bundle and write its files under `folder`."""
     from ..ledger import extract
 
-    return extract.extract(bundle, folder, as_paths(keys))[0]
+    return extract.extract(bundle, folder, keys)[0]
 
 
 def import_evidence(
@@ -134,7 +125,7 @@ def import_evidence(
     from ..ledger import importing
 
     with using(project, create=True) as found:
-        return importing.import_evidence(found, source, as_paths(keys))
+        return importing.import_evidence(found, source, keys)
 
 
 def status(paths: Paths = (), *, project: Project | None = None) -> "list[ArtifactStatus]":
@@ -177,7 +168,7 @@ def reproduce(
     from . import reproduce
 
     with using(project, create=True) as found:
-        return reproduce.reproduce(found, target, as_paths(keys), sandbox=sandbox)
+        return reproduce.reproduce(found, target, keys, sandbox=sandbox)
 
 
 def audit(*, repair: bool = False, project: Project | None = None) -> "Audit":

@@ -1,6 +1,7 @@
 """Running a command on this machine as a step."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -13,13 +14,15 @@ from ..verify.digests import is_folder
 from ..verify.errors import BadInput
 from ..verify.events import Ref
 from ..verify.names import is_outside
-from .environment import measure_programs
+from .environment import language_of, measure_programs
 from .process import Ended, child_environment, run_process
 from .recording import Recording
 from .redirections import StdinPipe, redirected_files
 
 if TYPE_CHECKING:
     from .discovery.edges import Discovered
+
+_KEYWORDS = ("for", "while", "until", "if", "case", "exec")
 
 
 def run_command(
@@ -132,7 +135,14 @@ def result_of(ended: Ended, accept: Sequence[int], inputs_known: InputsKnown) ->
 
 
 def default_name(argv: Sequence[str]) -> str:
-    """The script that an interpreter runs, or else the program."""
+    """The script or module that an interpreter runs, or else the program."""
+    program, option, *rest = os.path.basename(argv[0]), *argv[1:], "", ""
+    if program in ("sh", "bash", "dash", "zsh") and re.fullmatch(r"-[a-z]*c", option):
+        words = re.sub(r"^\s*(?:(?:set|cd) [^;&\n]*[;&\n]+\s*|\w+=\S*\s+)*", "", rest[0]).split()
+        if words and re.fullmatch(r"[\w./-]+;?", words[0]) and words[0] not in _KEYWORDS:
+            return default_name([word.rstrip(";") for word in words])
+    elif option == "-m" and language_of(program) == "python" and rest[0]:
+        return rest[0]
     scripts = (word for word in argv[:3] if word.endswith((".py", ".R", ".r", ".sh", ".jl")))
     return os.path.basename(next((word for word in scripts if " " not in word), argv[0]))
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory, gettempdir
 
 from ..ledger.content import checked
+from ..ledger.files import Paths
 from ..ledger.keys import own_signers
 from ..ledger.present import Workspace
 from ..ledger.producers import latest_record
@@ -33,7 +34,7 @@ Chunks = Callable[[str], Iterable[bytes] | None]
 def reproduce(
     project: Project,
     target: PathLike,
-    keys: Iterable[PathLike] = (),
+    keys: Paths = (),
     *,
     sandbox: bool | None = None,
 ) -> Reproduction:

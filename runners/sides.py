@@ -190,7 +190,7 @@ class Sides:
         return inputs
 
     def _discovered_inputs(self, result: StepFinished, found: "Discovered") -> Iterator[Input]:
-        result.ignored = found.ignored
+        result.ignored, result.swept = found.ignored, found.swept
         looks = {path: self._look(path) for path in sorted(found.read - self._fixed.keys())}
 
         def capture(path: str) -> Artifact:

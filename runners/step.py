@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from ..ledger.files import Paths, as_paths
 from ..ledger.ledger import now
 from ..ledger.project import Project
 from ..verify import values
@@ -20,7 +21,7 @@ from ..verify.claims.steps import Metric, Status, Step, StepFinished
 from ..verify.errors import BadInput, StepsealError
 from ..verify.events import Body, Ref
 from . import inprocess
-from .api import Paths, as_paths, open_project, warn
+from .api import open_project, warn
 from .discovery.edges import discover
 from .discovery.scope import Scope
 from .environment import measure
@@ -33,6 +34,7 @@ R = TypeVar("R")
 _COMMIT_EVENTS = 1000
 _SEAL_AFTER_SECONDS = 0.5
 _current: ContextVar["PythonStep | None"] = ContextVar("stepseal_step", default=None)
+_running: set["PythonStep"] = set()
 
 
 def current_step() -> "PythonStep":
@@ -115,6 +117,7 @@ class PythonStep:
         self._timer: threading.Timer | None = None
         self._began = time.monotonic(), _cpu_seconds()
         self._outer, self._open = _current.get(), True
+        _running.add(self)
         _current.set(self)
         return self
 
@@ -190,12 +193,20 @@ class PythonStep:
             except StepsealError as error:
                 warn(f"Could not seal logged values: {error}")
 
+    def settle(self) -> None:
+        """Seal what waits, and end the thread that would have."""
+        if self._pid == os.getpid() and (timer := self._timer):
+            timer.cancel()
+            timer.join()
+            self._flush_later()
+
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if self._pid != os.getpid():
             return
         self._open = False
+        _running.discard(self)
         _current.set(self._outer)
         touches = self._watch.stop() if self._watch else None
         with inprocess.muted(), self._cleanup:
@@ -225,6 +236,15 @@ class PythonStep:
     def logs(self) -> dict[str, Any]:
         """The `LogBuffer`s to keep. A plain block of Python has none."""
         return {}
+
+
+def _before_fork() -> None:
+    # Python warns of a fork beside a thread, and this one would be ours.
+    for step in list(_running):
+        step.settle()
+
+
+os.register_at_fork(before=_before_fork)
 
 
 def _cpu_seconds() -> float:

@@ -1,6 +1,7 @@
 """The `claims` and `outcome` verdicts: what follows from an intact bundle's events."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
 
 from .bundle import Bundle
 from .claims.exports import FILES, OBJECTS, SUBJECTS, Subject, subject_files
@@ -29,7 +30,7 @@ def named_artifacts(streams: Iterable[Stream], subjects: Iterable[Subject]) -> l
 
 
 def _identity(artifact: Artifact) -> tuple[object, ...]:
-    how = getattr(artifact, "known_by", None), getattr(artifact, "untouched", None)
+    how = getattr(artifact, "known_by", None), getattr(artifact, "untouched", None), artifact.sha256
     return type(artifact), artifact.path, artifact.digest, artifact.size, artifact.kept, how
 
 
@@ -80,10 +81,13 @@ def check_subjects(bundle: Bundle) -> Iterator[Problem]:
     """C5: each subject is what the events recorded."""
     for subject in bundle.subjects:
         artifact = subject.artifact
-        if not subject.events or not all(map(bundle.find, subject.events)):
+        streams = [found[0] for ref in subject.events if (found := bundle.find(ref))]
+        if not streams or len(streams) < len(subject.events):
             reason = "the events that it names are not in the bundle"
         elif artifact is None:
-            continue
+            if all(stream.title == subject.name for stream in streams):
+                continue
+            reason = "the record that it names is called otherwise"
         elif artifact.digest is None or artifact.path != subject.name:
             reason = "it has no digest, or is called by another file's name"
         elif any(attribute(artifact, subject.events, bundle, by_digest=subject.inferred)):
@@ -125,9 +129,21 @@ def check_content(bundle: Bundle) -> Iterator[Problem]:
             loose.pop(digest, None)
             if digest not in shipped and digest not in omitted:
                 yield _unaccounted(f"{label} of {stream.label}")
+    yield from _check_sha256(bundle, named)
     for name in (*placed, *loose.values()):
         message = "this member is not the content that the events record under its name"
         yield Problem("C6", "member-unrecorded", name, message)
+
+
+def _check_sha256(bundle: Bundle, named: Iterable[Artifact]) -> Iterator[Problem]:
+    for digest, stated in sorted({(a.digest or "", a.sha256) for a in named if a.sha256}):
+        if digest in bundle.members:
+            hasher = sha256()
+            for chunk in bundle.chunks(digest):
+                hasher.update(chunk)
+            if hasher.hexdigest() != stated:
+                message = "its recorded SHA-256 is not that of its content"
+                yield Problem("C6", "wrong-sha256", bundle.members[digest], message)
 
 
 def _unaccounted(where: str) -> Problem:

@@ -146,6 +146,11 @@ class Stream(Struct, eq=False):
         return name_of(self.events[0])
 
     @property
+    def title(self) -> str:
+        """Its name as a bundle's subject. With the kind, no step can pose as a suite."""
+        return f"{self.kind} {self.name}"
+
+    @property
     def label(self) -> str:
         return f"{self.kind} '{self.name}' ({self.id[:8]})"
 

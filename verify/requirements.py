@@ -68,6 +68,8 @@ class Audit:
     def __init__(self, bundle: Bundle, trail: Trail, judged: Judged, trust: Trust) -> None:
         self.bundle, self.trail, self.judged = bundle, trail, judged
         self.links = successions(bundle.handovers, trust)
+        # A sender can leave out a hand-over that the recipient has seen before.
+        self.one_person = self.links | trust.successions
         self.paths = [subject.artifact for subject in bundle.subjects if subject.artifact]
 
     def check(self, wanted: Requirements, stamped: datetime | None) -> Iterator[Problem]:
@@ -88,7 +90,7 @@ class Audit:
             for key in sorted(signed - reachable(wanted.signers, self.links)):
                 yield f"{key} signed part of this, and is not among your `signers`"
         # A key and its successors are one person.
-        both_ways = self.links | {(new, old) for old, new in self.links}
+        both_ways = self.one_person | {(new, old) for old, new in self.one_person}
         people = {min(reachable([key], both_ways)) for key in signed}
         if len(people) < (wanted.min_signers or 1):
             yield f"{wanted.min_signers} distinct signers are required, and it has {len(people)}"

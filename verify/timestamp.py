@@ -13,7 +13,7 @@ def open_timestamp(reply: bytes | None, note: bytes, roots: Sequence[bytes]) -> 
         from cryptography import x509
         from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_response
     except ImportError:
-        raise missing_extra("timestamp", "Checking a timestamp") from None
+        raise missing_extra("timestamp", "checking a timestamp") from None
     builder = VerifierBuilder()
     try:
         for certificate in (c for pem in roots for c in x509.load_pem_x509_certificates(pem)):

@@ -140,10 +140,7 @@ def _documents(shipment: Shipment, signers: list[str], kind: Format) -> dict[str
 
 def _describe(shipment: Shipment, target: str | None, kind: Format) -> Export:
     selection, ledger = shipment.selection, shipment.workspace.ledger
-    signers = [
-        ledger.key.signer,
-        *(e.signer for stream in shipment.streams() for e in stream.events),
-    ]
+    signers = [ledger.signer, *(e.signer for stream in shipment.streams() for e in stream.events)]
     included = {stream.key for stream in selection.streams}
     artifacts = [] if selection.whole else [s.artifact for s in selection.subjects if s.artifact]
     others = [step.stream for a in artifacts for step in readers(ledger, a.path, a.digest)]

@@ -72,8 +72,7 @@ def select(
     if (paths := list(dict.fromkeys(paths))) and everything:
         raise BadInput("bad-option", "--all exports each path's latest version, so name no path")
     subjects = [path_subject(workspace, path) for path in paths]
-    for stream in (find_stream(ledger, text) for text in steps):
-        subjects.append(Subject(stream.name, [stream.events[0].ref]))
+    subjects += (Subject.of(find_stream(ledger, text)) for text in steps)
     for name in baselines:
         from ..baselines.exporting import history_subject
 

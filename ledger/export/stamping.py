@@ -14,7 +14,7 @@ def stamper_for(url: str) -> Stamper:
     try:
         from rfc3161_client import HashAlgorithm, TimestampRequestBuilder, decode_timestamp_response
     except ImportError:
-        raise missing_extra("timestamp", "A timestamp") from None
+        raise missing_extra("timestamp", "a timestamp") from None
     if not url.startswith(("https://", "http://")):
         raise BadInput("bad-url", "--timestamp takes the http(s) address of an RFC 3161 authority")
 

@@ -28,7 +28,7 @@ def read_reports(data: bytes, owner: str = "", *, alone: bool = True) -> tuple[T
     for owners, pid, action, first, second in zip(*[fields] * 5, strict=False):
         if owners and owner not in owners:
             continue
-        if not owners and not alone:
+        if not owners and not alone and action != "list":
             touches.gap("a thread or child could not be told from those of another step")
             touches.doubtful.add(second if action == "move" else first)
         if action == "open":
@@ -40,6 +40,10 @@ def read_reports(data: bytes, owner: str = "", *, alone: bool = True) -> tuple[T
             touches.removes(first)
         elif action == "mkdir":
             touches.makes_folder(first)
+        elif action == "chmod":
+            touches.relabelled.add(first)
+        elif action == "list":
+            touches.listed.add(first)
         elif action == "python":
             pythons.add(int(pid))
             touches.programs[first] = None

@@ -7,9 +7,10 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from ...ledger.project import Project
-from ...verify.claims.steps import KnownBy, read_step
+from ...verify.claims.steps import KnownBy, Sweep, read_step
 from ...verify.names import parents
 from .scope import Scope, source_of
+from .sweeps import find_sweeps
 from .touches import Touches
 
 
@@ -24,6 +25,7 @@ class Discovered(Struct):
     """Those of `lost` that were read, and then changed."""
     removed: set[str] = set()
     folders: set[str] = set()
+    swept: list[Sweep] = []
     outputs: dict[str, KnownBy] = {}
     uncertain: set[str] = set()
     ignored: int = 0
@@ -50,7 +52,7 @@ def discover(touches: Touches, scope: Scope, began_ns: int, stream: str, since: 
         status = None if scope.is_environment(path) else _status(path)
         if scope.is_environment(path) or (status and not stat.S_ISREG(status.st_mode)):
             continue
-        last = status and (status.st_mtime_ns if path in touches.linked else status.st_ctime_ns)
+        last = status and (status.st_mtime_ns if path in touches.relabelled else status.st_ctime_ns)
         untouched = last is not None and path not in written and last <= began_ns
         if path in touches.extended and not untouched:
             written.add(path)
@@ -64,6 +66,7 @@ def discover(touches: Touches, scope: Scope, began_ns: int, stream: str, since: 
             found.lost.add(name(path))
             if status and (path in written or status.st_mtime_ns > began_ns):
                 found.changed.add(name(path))
+    found.swept = find_sweeps(scope.project, touches, found.read, began_ns)
     found.removed = set(map(name, touches.removed))
     found.folders = set(map(name, touches.folders))
 

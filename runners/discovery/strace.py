@@ -13,7 +13,7 @@ from .touches import Touches
 _CALLS = (
     "?open,openat,?openat2,?creat,execve,?execveat,?rename,?renameat,?renameat2,?unlink,unlinkat,"
     "?link,linkat,truncate,ftruncate,?mkdir,mkdirat,chdir,fchdir,clone,?clone3,?fork,?vfork,"
-    "connect,listen,?io_uring_setup"
+    "?chmod,fchmodat,?chown,?lchown,fchownat,connect,listen,?io_uring_setup"
 )
 # -DDD leaves the command as our own child, so its exit is seen at once and signals reach it,
 # while strace stays for background children, whose calls would fail without it.
@@ -29,6 +29,8 @@ _HARMLESS_PEERS = re.compile(
     rb"AF_UNSPEC|AF_NETLINK|htons\((?:53|0)\)|nscd|/systemd/|/dev/log|X11|wayland|dbus|/bus\b|/sss/"
 )
 _LOCAL_PEERS = re.compile(rb'"127\.|"::1"|"::ffff:127\.|AF_UNIX, sun_path=(?:@|"/tmp/)')
+_GLOBBING = {"sh", "bash", "dash", "zsh", "find", "ls", "R"}
+_LISTING_EVERYTHING = {"make", "gmake", "git"}
 _DELEGATING = {
     "docker",
     "podman",
@@ -91,6 +93,9 @@ class TraceReader:
         self._root, self._start, self._began = root + os.sep, cwd, began_ns
         self._folders: dict[bytes, str] = {}
         self._parents: dict[bytes, tuple[bytes, bool]] = {}
+        self._running: dict[bytes, str] = {}
+        self._links: dict[str, str] = {}
+        """Folders outside that were entered through a link, with their names in the project."""
         self._listens = False
 
     def read(self, log: str) -> Touches:
@@ -111,10 +116,11 @@ class TraceReader:
                 self._open(pid, call, arguments, opened or b"")
             elif call.startswith((b"clone", b"fork", b"vfork")):
                 self._folders.setdefault(self._owner(result), self._cwd(pid))
+                self._running.setdefault(result, self._running.get(pid, ""))
             elif call == b"ftruncate":
                 path, _, length = arguments.partition(b"<")[2].rpartition(b">, ")
                 if length == b"0" and path.startswith(b"/"):
-                    self.touches.replaces(_text(path))
+                    self.touches.replaces(self._as_entered(_text(path)))
             elif call == b"fchdir":
                 self._folders[self._owner(pid)] = _text(arguments.partition(b"<")[2][:-1])
             elif call in (b"connect", b"listen", b"io_uring_setup"):
@@ -145,19 +151,22 @@ class TraceReader:
             path = os.path.join(_text(folder) if folder else self._cwd(pid), _text(name))
             head, tail = os.path.split(path)
             through_link = "/../" in path or not path.startswith(self._root)
-            paths.append(
-                os.path.normpath(
-                    os.path.join(os.path.realpath(head), tail) if through_link else path
-                )
-            )
+            path = os.path.join(os.path.realpath(head), tail) if through_link else path
+            paths.append(self._as_entered(os.path.normpath(path)))
         return paths
+
+    def _as_entered(self, path: str) -> str:
+        for outside, link in self._links.items():
+            if (path + "/").startswith(outside + "/"):
+                return link + path[len(outside) :]
+        return path
 
     def _open(self, pid: bytes, call: bytes, arguments: bytes, opened: bytes) -> None:
         named = _PATH.match(arguments)
         if named is None:
             return
         flags = b"O_WRONLY|O_TRUNC" if call == b"creat" else arguments[named.end() :]
-        if b"O_DIRECTORY" in flags or b"O_PATH" in flags or b"O_TMPFILE" in flags:
+        if b"O_PATH" in flags or b"O_TMPFILE" in flags:
             return
         # A path in the project keeps its name even if it is a link, as when the user names it.
         path = os.path.join(_text(named[2]) if named[2] else self._cwd(pid), _text(named[3]))
@@ -168,7 +177,10 @@ class TraceReader:
             path = _text(opened).removesuffix(" (deleted)")
         if not path.startswith("/"):
             return
-        path = os.path.normpath(path)
+        path = self._as_entered(os.path.normpath(path))
+        if b"O_DIRECTORY" in flags:
+            self._lists(pid, path)
+            return
         writing = b"O_RDONLY" not in flags
         fresh = b"O_TRUNC" in flags or b"O_EXCL" in flags
         if b"O_CREAT" in flags and not fresh and not self.touches.is_own(path):
@@ -177,21 +189,34 @@ class TraceReader:
             )
         self.touches.opens(path, reading=b"O_WRONLY" not in flags, writing=writing, fresh=fresh)
 
+    def _lists(self, pid: bytes, folder: str) -> None:
+        program = self._running.get(pid)
+        if program in _GLOBBING:
+            self.touches.globbed.add(folder)
+        elif program not in _LISTING_EVERYTHING and folder != self._cwd(pid):
+            self.touches.listed.add(folder)
+
     def _change(self, pid: bytes, call: str, arguments: bytes, paths: list[str]) -> None:
         touches, first = self.touches, paths[0]
         if call == "chdir":
-            self._folders[self._owner(pid)] = os.path.realpath(first)
+            self._folders[self._owner(pid)] = real = os.path.realpath(first)
+            is_apart = not (real + "/").startswith(self._root) and not self._root.startswith(real)
+            if first.startswith(self._root) and is_apart:
+                self._links.setdefault(real, first)
         elif call.startswith("execve"):
             touches.programs[first] = None
             touches.reads(first)
-            if (name := os.path.basename(first)) in _DELEGATING:
+            self._running[pid] = name = os.path.basename(first)
+            if name in _DELEGATING:
                 self._delegates(f"it ran {name}, which has another process do the work")
         elif call.startswith("rename"):
             touches.moves(first, paths[-1])
         elif call.startswith("link"):
             touches.reads(first)
-            touches.linked.add(first)
+            touches.relabelled.add(first)
             touches.replaces(paths[-1])
+        elif "chmod" in call or "chown" in call:
+            touches.relabelled.add(first)
         elif call.startswith("unlink"):
             touches.removes(first)
         elif call.startswith("mkdir"):

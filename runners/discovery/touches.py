@@ -14,8 +14,11 @@ class Touches:
         self.extended: set[str] = set()
         """Opened for writing without being replaced."""
         self.removed: set[str] = set()
-        self.linked: set[str] = set()
-        """Given a second name, which moves a file's time of last change."""
+        self.relabelled: set[str] = set()
+        """Given a second name, a mode or an owner, which moves a file's time of last change."""
+        self.listed: set[str] = set()
+        self.globbed: set[str] = set()
+        """Listed by a program that does so only when asked to."""
         self.changed: set[str] = set()
         """Different afterwards, though no write was seen."""
         self.doubtful: set[str] = set()

@@ -150,6 +150,8 @@ def test_signing_with_an_existing_openssh_key(alice, bob, passphrase):
     alice("key rotate --to ../id")
     alice("run -o a -- sh -c 'test -z \"$STEPSEAL_PASSPHRASE\" && touch a'")
     alice("export a -o ../bob/a.zip")
+    alice.variables.pop("STEPSEAL_PASSPHRASE", None)
+    alice("export a --dry-run")
     signer = bob.json("verify a.zip --key id.pub")["signers"][0]["fingerprint"]
     assert signer in bob.sh("ssh-keygen -lf id.pub").stdout
 
@@ -297,6 +299,9 @@ def test_the_checks_of_keys(project):
     ]
     forgery.content["handovers.txt"] = "".join(lines).encode()
     assert reasons(forgery.write("both.zip", first)) == {"T3 two-successors"}
+    with pytest.raises(stepseal.Refusal, match="key rotate"):
+        trusted.revoke(ssh_line(old.signer))
+    keys.switch_key()
     trusted.revoke(ssh_line(old.signer))
     assert reasons("fig.zip") == {"T2 revoked-signer"}
     assert reasons("both.zip") == {"T1 unknown-signer"} and reasons("both.zip", first) == set()

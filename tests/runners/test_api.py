@@ -163,3 +163,15 @@ def test_every_public_name_loads_and_heavy_libraries_do_not(alice):
             if f" {name}\n" in imported
         ]
     assert not [name for name in ("sqlite3", "subprocess", "socket") if f" {name}\n" in imported]
+
+
+def test_a_fork_after_logging_finds_no_thread_of_ours(project):
+    with stepseal.step("fork") as step:
+        step.log("loss", 0.5)
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        assert "stepseal-seal" not in [thread.name for thread in threading.enumerate()]
+        os.waitpid(child, 0)
+        assert (
+            project.ledger.db.value("SELECT count(*) FROM events WHERE type = 'step.metric'") == 1
+        )

@@ -14,6 +14,7 @@ from forging import members_of
 from people import STEPSEAL
 from samples import RAW, edges, shell
 from stepseal.ledger.queries import packages
+from stepseal.runners.local import default_name
 
 traced = pytest.mark.needs("strace")
 
@@ -293,3 +294,103 @@ def test_without_strace_a_compiled_reader_is_a_gap(project, no_strace):
 def test_a_script_without_a_first_line_and_a_plain_locale(alice):
     alice.write("s", 'echo "${LC_CTYPE-unset}"').chmod(0o755)
     assert alice.sh(f"env -u LANG -u LC_ALL -u LC_CTYPE {STEPSEAL} run -- ./s").stdout == "unset\n"
+
+
+def state(path):
+    (found,) = stepseal.status(path)
+    return found.state
+
+
+def add_data(*names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(name)
+
+
+GATHER = "from pathlib import Path as P; P('all').write_text(''.join(p.read_text() for p in {}))"
+
+
+@traced
+@pytest.mark.parametrize(
+    ("argv", "options"),
+    [
+        (["sh", "-c", "cat data/*.csv > all"], {}),
+        (["python", "-c", GATHER.format("P('data').glob('*.csv')")], {}),
+        (["python", "-c", GATHER.format("P('data').glob('*.csv')")], {"trace": False}),
+    ],
+)
+def test_a_new_file_that_a_glob_would_find_makes_the_result_stale(project, argv, options):
+    add_data("data/a.csv", "data/b.csv", "data/notes.md")
+    run(*argv, **options)
+    add_data("data/more.md", "data/.b.csv", "data/old/c.csv", "c.csv")
+    assert state("all") == "fresh"
+    add_data("data/c.csv")
+    (found,) = stepseal.status("all")
+    assert found.state == "stale" and found.reasons[0].startswith("data/c.csv is new")
+    run(*argv, **options)
+    assert state("all") == "fresh"
+
+
+@traced
+def test_a_new_file_in_a_new_subfolder_counts_after_a_walk_and_can_be_waived(alice):
+    for name in ("data/2025/a.csv", "data/2026/a.csv"):
+        alice.write(name, name)
+    alice("run -- python -c", GATHER.format("P('data').rglob('*.csv')"))
+    alice.write("data/2027/a.csv", "")
+    assert "data/2027/a.csv is new" in alice("status", status=1).stdout
+    alice("waive all -i data/2027/a.csv --reason Empty")
+    alice("status")
+    alice("export all -o all.zip")
+    assert alice.json("verify all.zip")["waivers"][0]["changes"][0]["old"] is None
+
+
+@pytest.mark.needs("strace", "make")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python read.py",
+        "python -c \"import json; open('all', 'w').write(open('a.csv').read())\"",
+        "python code/read.py",
+        "make",
+        "ls data; cat data/a.csv > all",
+    ],
+)
+def test_a_listing_that_chose_no_files_raises_no_false_alarm(project, script):
+    add_data("a.csv", "code/a.csv", "data/a.csv", "data/b.csv", "made/a.csv")
+    code = "import json; open('all', 'w').write(open('{}').read())"
+    write(read_py=code.format("a.csv"))
+    Path("code/read.py").write_text(code.format("code/a.csv"))
+    Path("Makefile").write_text("all: made/a.csv\n\tcat $< > $@\n")
+    assert shell(script).status == "succeeded"
+    add_data("c.csv", "c.py", "code/c.csv", "data/c.csv", "made/c.csv")
+    assert state("all") == "fresh"
+
+
+@traced
+def test_making_a_script_executable_leaves_its_version_known(project):
+    write(tool_sh="#!/bin/sh\necho made > out\n")
+    step = shell("chmod +x tool.sh && ./tool.sh")
+    assert edges(step) == (["tool.sh"], ["out"]) and not step.gaps
+
+
+@traced
+def test_work_in_a_linked_folder_keeps_the_projects_names(project, tmp_path):
+    (tmp_path / "disk").mkdir()
+    os.symlink(tmp_path / "disk", "data")
+    add_data("data/in")
+    step = shell("cd data && cp in tmp && mv tmp out")
+    assert edges(step) == (["data/in"], ["data/out"])
+
+
+@pytest.mark.parametrize(
+    ("argv", "name"),
+    [
+        (["sh", "-c", "sort raw > sorted"], "sort"),
+        (["bash", "-ec", "set -u; cd code && SEED=1 python fit.py | tee log"], "fit.py"),
+        (["sh", "-c", "for x in a b; do echo $x; done"], "sh"),
+        (["python3", "-m", "pytest"], "pytest"),
+        (["python"], "python"),
+    ],
+)
+def test_a_step_is_named_after_what_it_runs(argv, name):
+    assert default_name(argv) == name

@@ -3,6 +3,7 @@
 `cases(folder)` yields (name, bytes, expected), where expected is None or "CHECK code".
 """
 
+import hashlib
 import io
 import json
 import os
@@ -38,6 +39,7 @@ def record():
     stepseal.add("data")
     stepseal.export("data", "folder.zip")
     stepseal.export("fig.svg", "fig.zip")
+    stepseal.export([], "step.zip", steps="plot")
     stepseal.export([], "all.zip", everything=True)
     stepseal.export("fig.svg", "absent.zip", excluding="fig.svg")
     shell("echo partial > bad.txt; exit 3", "raw.csv", "bad.txt")
@@ -50,7 +52,7 @@ def record():
 
 def good():
     fig, folder = members_of("fig.zip"), members_of("folder.zip")
-    for name in ("fig", "folder", "all"):
+    for name in ("fig", "folder", "step", "all"):
         yield name, Path(f"{name}.zip").read_bytes(), None
     yield "deflated", zipped(fig, zipfile.ZIP_DEFLATED), None
     yield "members-reversed", zipped(list(fig.items())[::-1]), None
@@ -62,6 +64,9 @@ def good():
         zipped({unicodedata.normalize("NFD", n): d for n, d in folder.items()}),
         None,
     )
+    stated = Forgery("fig.zip")
+    stated.bodies("step.read")[0]["inputs"][0]["sha256"] = hashlib.sha256(RAW.encode()).hexdigest()
+    yield "sha256-stated", zipped(stated.members(signing_key())), None
     yield "resealed-honestly", zipped(Forgery("fig.zip").members(signing_key())), None
 
 
@@ -305,6 +310,9 @@ FORGERIES = [
     ("object-smuggled", "fig", lambda f: f.content.update({f"objects/{OTHER[7:]}": b"other"}), "C6 member-unrecorded"),
     ("input-dropped-silently", "fig", lambda f: f.content.pop("files/raw.csv"), "C6 content-unaccounted"),
     ("size-misstated", "fig", lambda f: f.bodies("step.read")[0]["inputs"][0].update(size=1), "C6 wrong-size"),
+    ("sha256-misstated", "fig", lambda f: f.bodies("step.read")[0]["inputs"][0].update(sha256="0" * 64), "C6 wrong-sha256"),
+    ("record-renamed", "step", lambda f: f.subjects[0].update(name="step security-audit"), "C5 subject-unrecorded"),
+    ("step-posing-as-a-baseline", "step", lambda f: f.subjects[0].update(name="baseline plot"), "C5 subject-unrecorded"),
     ("no-subject", "fig", _no_subject, "O1 no-subject"),
     ("step-still-open", "fig", lambda f: f.events.pop(), "O2 open-stream"),
 ]  # fmt: skip

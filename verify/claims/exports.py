@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from ..digests import Digest, FileDigest, Size
-from ..events import Artifact, Body, Data, Ref
+from ..events import Artifact, Body, Data, Ref, Stream
 from ..evidence import Evidence
 
 EVENTS = "events.jsonl"
@@ -34,6 +34,10 @@ class Subject(Data):
     artifact: Artifact | None = None
     inferred: bool = False
     """Whether it was recorded under another path, and matched by digest."""
+
+    @classmethod
+    def of(cls, stream: Stream) -> "Subject":
+        return cls(stream.title, [stream.events[0].ref])
 
 
 def subject_files(evidence: Evidence, subjects: Iterable[Subject]) -> dict[str, str]:

@@ -10,16 +10,16 @@ from ..events import Artifact, Body, Ref, Stream
 from ..evidence import Evidence
 from ..names import is_within
 from .lineage import Key, step_of
-from .steps import Input, Step, describe_end
+from .steps import Input, Step, Sweep, describe_end
 
 _LONGEST_CHAIN = 8
 
 
 class Change(Struct, frozen=True, forbid_unknown_fields=True):
-    """An input that is no longer what a step read. `new` is None if it is gone."""
+    """An input that is no longer what a step read. None stands for no such file."""
 
     path: str
-    old: Digest
+    old: Digest | None
     new: Digest | None
 
 
@@ -53,6 +53,8 @@ class Present(Protocol):
     def last_digest(self, path: str) -> str | None: ...
 
     def describe(self, change: Change) -> str: ...
+
+    def swept(self, sweep: Sweep) -> Iterable[str]: ...
 
     def producers(self, artifact: Artifact) -> list[Ref]: ...
 
@@ -154,6 +156,7 @@ class Freshness:
         found += (Cause("unknown", f"{label}: {gap}") for gap in (end.gaps if end else ()))
         changed = end.changed if end else []
         found += (Cause("stale", f"{path} changed while {label} ran") for path in changed)
+        found += (Cause("stale", self.present.describe(new), new) for new in self._added(step))
         rewritten = {*(output.path for output in step.outputs), *(end.removed if end else ())}
         upstream: list[tuple[Input | None, list[Stream]]] = [
             (None, self._streams(step.started.after))
@@ -177,6 +180,14 @@ class Freshness:
                     above = latest
             upstream.append((item, above))
         return dict.fromkeys(found, ()), upstream
+
+    def _added(self, step: Step) -> list[Change]:
+        """Files that the step would read if it listed its folders again."""
+        sweeps = step.finished.swept if step.finished else []
+        if not (now := {path for sweep in sweeps for path in self.present.swept(sweep)}):
+            return []
+        new = now - {item.path for item in (*step.inputs, *step.outputs)}
+        return [Change(path, None, self.present.digest(path)) for path in sorted(new)]
 
 
 def _uncertain_outputs(step: Step) -> list[str]:

@@ -63,6 +63,7 @@ def trace(evidence: Evidence, roots: Iterable[Ref]) -> Trail:
     trail = Trail([], [], [], set(), [])
     seen: set[Key] = set()
     needed: set[Key] = set()
+    joins = _Joins(evidence)
     # An explicit stack, since a chain may be longer than Python's recursion limit.
     stack: list[tuple[Stream | None, Iterator[_Link]]] = [(None, (_Link(ref) for ref in roots))]
     while stack:
@@ -82,7 +83,7 @@ def trace(evidence: Evidence, roots: Iterable[Ref]) -> Trail:
                 trail.edges.append(Edge(producer, consumer, link.path, link.digest, link.known_by))
             if producer.key not in seen:
                 seen.add(producer.key)
-                stack.append((producer, _links(producer, evidence)))
+                stack.append((producer, _links(producer, evidence, joins)))
     trail.excused = seen - needed
     trail.steps = [step for stream in trail.streams if (step := step_of(stream, evidence))]
     return trail
@@ -96,53 +97,70 @@ class _Link(Struct):
     counts: bool = True
 
 
-def _links(stream: Stream, evidence: Evidence) -> Iterator[_Link]:
+def _links(stream: Stream, evidence: Evidence, joins: "_Joins") -> Iterator[_Link]:
     through_files: set[Ref] = set()
     if step := step_of(stream, evidence):
         for item in step.inputs:
             through_files.update(item.producers)
             for ref in item.producers:
                 yield _Link(ref, item.path, item.digest, item.known_by)
-        for item, ref in _late_joins(step, evidence):
-            yield _Link(ref, item.path, item.digest, "inferred")
+        for item in _holders(step):
+            for ref in dict.fromkeys(joins.of(step, item).values()):
+                yield _Link(ref, item.path, item.digest, "inferred")
     for body in stream.bodies():
         yield from (_Link(ref) for ref in body.needs() if ref not in through_files)
         yield from (_Link(ref, counts=False) for ref in body.follows())
 
 
-def _unexplained(step: Step, evidence: Evidence) -> Iterator[tuple[Artifact, Files]]:
-    """Each artifact of `step` with those of its files that came from nowhere on record."""
-    for item in step.inputs:
-        if item.producers:
-            by_digest = item.known_by == "inferred"
-            yield item, attribute(item, item.producers, evidence, by_digest=by_digest)[0]
-        else:
-            yield item, evidence.files(item)
-    for output in step.outputs:
-        if part := untouched_part(output):
-            yield output, evidence.files(part)
+def _holders(step: Step) -> list[Input | Output]:
+    """The artifacts that may hold files which came from nowhere on record."""
+    return [*step.inputs, *(output for output in step.outputs if output.untouched)]
 
 
-def _late_joins(step: Step, evidence: Evidence) -> Iterator[tuple[Artifact, Ref]]:
-    """Sources that another ledger turns out to have made before this step began."""
-    if not evidence.spans_ledgers:
-        return
-    for item, files in _unexplained(step, evidence):
-        yield from ((item, ref) for ref in dict.fromkeys(_joins(step, files, evidence).values()))
+def _unexplained(item: Input | Output, evidence: Evidence) -> Files:
+    if isinstance(item, Output):
+        return evidence.files(untouched_part(item) or item)
+    if item.producers:
+        return attribute(item, item.producers, evidence, by_digest=item.known_by == "inferred")[0]
+    return evidence.files(item)
 
 
-def _joins(step: Step, files: Files, evidence: Evidence) -> dict[str, Ref]:
-    if not evidence.spans_ledgers:
-        return {}
-    began = step.stream.events[0].time
-    paths = {digest: path for path, digest, size in files if size >= INFERENCE_BYTES}
-    joined: dict[str, Ref] = {}
-    for digest, refs in evidence.makers(paths, besides=step.stream.ledger).items():
-        made = (ref for ref in refs if not has_read(evidence, ref, paths[digest], digest))
-        dated = [(found[1].time, ref) for ref in made if (found := evidence.find(ref))]
-        if earlier := [pair for pair in dated if pair[0] < began]:
-            joined[digest] = max(earlier)[1]
-    return dict(sorted(joined.items()))
+def _reading(item: Input | Output) -> tuple[object, ...]:
+    """What decides the unexplained files of an artifact. A sweep reads one folder many times."""
+    if isinstance(item, Input):
+        return item.path, item.digest, item.size, item.known_by, *item.producers
+    return item.path, item.digest, item.size, item.untouched
+
+
+class _Joins:
+    """Sources that another ledger turns out to have made before a step began."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._possible = evidence.spans_ledgers
+        self._evidence = evidence
+        self._makers: dict[tuple[object, ...], dict[str, list[tuple[str, Ref]]]] = {}
+
+    def of(self, step: Step, item: Input | Output) -> dict[str, Ref]:
+        if not self._possible:
+            return {}
+        if (key := (step.stream.ledger, *_reading(item))) not in self._makers:
+            files = _unexplained(item, self._evidence)
+            self._makers[key] = dict(self._dated_makers(files, step.stream.ledger))
+        began = step.stream.events[0].time
+        return {
+            digest: max(earlier)[1]
+            for digest, dated in self._makers[key].items()
+            if (earlier := [pair for pair in dated if pair[0] < began])
+        }
+
+    def _dated_makers(
+        self, files: Files, ledger: str
+    ) -> Iterator[tuple[str, list[tuple[str, Ref]]]]:
+        evidence = self._evidence
+        paths = {digest: path for path, digest, size in files if size >= INFERENCE_BYTES}
+        for digest, refs in sorted(evidence.makers(paths, besides=ledger).items()):
+            made = (ref for ref in refs if not has_read(evidence, ref, paths[digest], digest))
+            yield digest, [(found[1].time, ref) for ref in made if (found := evidence.find(ref))]
 
 
 def has_read(evidence: Evidence, ref: Ref, path: str, digest: str) -> bool:
@@ -161,17 +179,16 @@ def source_files(trail: Trail, evidence: Evidence) -> Iterator[tuple[Artifact, F
     """Each artifact on the trail, with those of its files that no step on it wrote."""
     written: set[tuple[str, str]] | None = None
     done: set[tuple[object, ...]] = set()
+    joins = _Joins(evidence)
     for step in trail.steps:
-        for item, files in _unexplained(step, evidence):
-            if evidence.spans_ledgers:
-                files = list(files)
-                joined = _joins(step, files, evidence)
+        for item in _holders(step):
+            joined = joins.of(step, item)
+            if (key := (*_reading(item), *joined)) in done:
+                continue
+            done.add(key)
+            files = _unexplained(item, evidence)
+            if joined:
                 files = [file for file in files if file[1] not in joined]
-            elif isinstance(item, Input):
-                # A sweep reads one folder many times, and it is gone through once.
-                if (key := (item.path, item.digest, item.known_by, *item.producers)) in done:
-                    continue
-                done.add(key)
             if isinstance(item, Output):
                 written = _written_files(trail, evidence) if written is None else written
                 files = _without(files, written)

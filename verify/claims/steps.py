@@ -53,6 +53,18 @@ def _artifact_fields(artifact: Artifact) -> tuple[Any, ...]:
     return tuple(getattr(artifact, name) for name in Artifact.__struct_fields__)
 
 
+class Sweep(Data, frozen=True, order=True):
+    """A step listed `folder` and read each file ending in `suffix`; if `deep`, at any depth."""
+
+    folder: str
+    suffix: str
+    deep: bool = False
+
+    def __post_init__(self) -> None:
+        if not is_valid(self.folder):
+            raise ValueError(f"{self.folder!r} is not a normalised path")
+
+
 class Git(Data):
     commit: str | None
     dirty: bool | None
@@ -154,6 +166,7 @@ class StepFinished(Body):
     missing: list[str] = []
     removed: list[str] = []
     created: list[str] = []
+    swept: list[Sweep] = []
     gaps: list[str] = []
     ignored: Size = 0
     wall_seconds: float | None = None

@@ -28,6 +28,9 @@ _WATCHED = frozenset(
         "os.rename",
         "os.remove",
         "os.mkdir",
+        "os.chmod",
+        "os.listdir",
+        "os.scandir",
         "sqlite3.connect",
         "socket.connect",
         *_SPAWNING,
@@ -55,9 +58,11 @@ def _describe(event: str, arguments: tuple[Any, ...]) -> tuple[str, ...] | None:
     path = _absolute(arguments[0])
     if event == "sqlite3.connect" and str(arguments[0]).startswith("file:"):
         path = _absolute(arguments[0][5:].partition("?")[0].replace("%20", " ").replace("///", "/"))
+    if event in ("os.listdir", "os.scandir"):
+        return None if path == os.getcwd() else ("list", path)
     if event == "os.rename":
         return "move", path, _absolute(arguments[1])
-    if event in ("os.remove", "os.mkdir"):
+    if event in ("os.remove", "os.mkdir", "os.chmod"):
         # A name that is relative to a folder's descriptor cannot be placed.
         return (event[3:], path) if arguments[-1] in (-1, None) else None
     flags = os.O_RDWR | os.O_CREAT if event == "sqlite3.connect" else arguments[2]
