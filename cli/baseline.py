@@ -238,18 +238,18 @@ def approve(
 
     checkout = _checkout()
     proposal = approving.propose(checkout, names, since)
-    amount = text.entries(len(proposal.entries))
+    amount = text.entries(len(proposal.approvals))
     if not console.wants_json():
         console.say(*text.change_lines(proposal.changes), *proposal.notes)
-        if proposal.entries and not (yes or dry_run) and os.isatty(0):
+        if proposal.approvals and not (yes or dry_run) and os.isatty(0):
             if not click.confirm(f"Approve {amount}?", err=True):
                 raise Refusal("declined", "nothing was approved")
-    chosen = [] if dry_run else proposal.entries
+    chosen = [] if dry_run else proposal.approvals
     approving.approve(checkout, chosen, comment, console.tell)
     done = f"Would approve {amount}." if dry_run else f"Approved {amount}. Commit {FOLDER}/."
     console.emit(
-        {"ok": True, "approved": [record.id for record in chosen], "changes": proposal.changes},
-        [done if proposal.entries else "You have approved all of this already."],
+        {"ok": True, "approved": [each.entry for each in chosen], "changes": proposal.changes},
+        [done if proposal.approvals else "You have approved all of this already."],
     )
 
 

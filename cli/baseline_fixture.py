@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,10 @@ class Baseline:
         head = require_sound(history).heads[-1].entry if history else None
         path = head.path if head else checkout.path_of(self._new_place(name, got, proposed))
         source, content, mode = _received(got, path, head.mode if head else None)
-        digest = checkout.contents.digest(content, mode, f"what the test received for {path}")
+        # A value has one canonical form in all three formats, so it is compared as JSON.
+        is_value = mode in ("toml", "yaml") and not isinstance(got, bytes | Path)
+        what = f"what the test received for {path}"
+        digest = checkout.contents.digest(content, "json" if is_value else mode, what)
         if history is None or head is None:
             lines = [f"There is no baseline {name} yet."]
         elif history.faults():
@@ -59,8 +63,13 @@ class Baseline:
         else:
             lines = [f"This differs from version {head.version} of the baseline {name}:"]
             lines += diff_lines(diff_from(checkout, head, path, digest))
-        is_foreign = head is not None and mode != head.mode == "toml"
-        return lines + self._remedy(name, path, history, None if is_foreign else source)
+        # JSON is never TOML, and not always the same value as YAML: NaN is text there.
+        with suppress(BadInput):
+            if not is_value or hex_of(checkout.contents.digest(content, mode, what)) == hex_of(
+                digest
+            ):
+                return lines + self._remedy(name, path, history, source)
+        return lines + self._remedy(name, path, history, None)
 
     def _new_place(self, name: str, got: object, proposed: PathLike | None) -> Path:
         if proposed is not None:
@@ -99,8 +108,7 @@ def _received(got: object, path: str, mode: Mode | None) -> tuple[bytes | str, F
     elif isinstance(got, str) and mode == "bytes":
         data = got.encode()
     else:
-        # JSON is also YAML 1.2, and a value has one canonical form in all three formats.
-        data, mode = _as_json(got), "json" if mode == "toml" else mode
+        data = _as_json(got)
     return data, lambda: data, mode
 
 

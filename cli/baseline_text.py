@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..ledger.baselines.review import Audit, Change, Record
 
 STATED = "The author's statement, unchecked: the contents are not at hand"
-NOT_AT_HAND = "What changed cannot be shown: one of the two contents is not at hand"
+NOT_AT_HAND = "What changed cannot be shown: a content is not at hand, or holds credentials"
 _MOST_STATES = 200
 
 
@@ -87,6 +87,7 @@ def shown_diffs(change: "Change") -> Iterator[tuple[str | None, Diff | None]]:
         for record in known:
             caveat = STATED if record.diff_basis == "stated" else "Derived"
             yield f"{caveat} (version {record.version})", record.diff
+    yield from ((f"From {each.what}", each.diff) for each in change.also_replaces)
 
 
 def agreement(record: "Record") -> str:

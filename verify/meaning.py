@@ -25,6 +25,7 @@ SPECIAL = "\0"
 _SUFFIXES: dict[str, Format] = {"json": "json", "toml": "toml", "yaml": "yaml", "yml": "yaml"}
 _DECIMAL = re.compile(r"([-+]?)([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?")
 _PLAIN = re.compile(r"-?(?:[1-9][0-9]{0,20}(?:\.[0-9]*[1-9])?|0\.(?!0{6})[0-9]*[1-9])").fullmatch
+_KEY_PART = r"""[ \t]*(?:[-\w]+|'[^'\n]*'|"[^"\\\n]*(?:\\.[^"\\\n]*)*")[ \t]*\."""
 
 canonical = Encoder(order="sorted").encode
 
@@ -112,6 +113,9 @@ _read_json = json.JSONDecoder(
 def _read_toml(text: str) -> Any:
     import tomllib
 
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if re.search(rf"[\n\[{{,](?:{_KEY_PART}){{200}}", "\n" + text):
+        raise ValueError("it has a key of over 200 parts")
     # tomllib drops the digits past a microsecond, which would hide a change to them.
     too_fine = set(re.findall(r"(\d\d:\d\d:\d\d\.\d{6})0*[1-9]", text))
 

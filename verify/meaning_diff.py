@@ -39,6 +39,11 @@ class Diff(Data):
     changes: list[Difference]
     more: Size = 0
 
+    @property
+    def is_bounded(self) -> bool:
+        texts = (text for each in self.changes for text in (each.where, each.old, each.new) if text)
+        return len(self.changes) <= SHOWN and all(len(text) <= WIDTH + 2 for text in texts)
+
 
 def bounded(differences: Iterable[Difference]) -> Diff:
     rest = iter(differences)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...verify.claims.baselines.events import Approval
 from ...verify.claims.baselines.history import History
@@ -15,13 +15,13 @@ from ..project import Tell
 from .checking import state_of
 from .checkout import SIGNERS, Checkout
 from .recording import append_lines, sole_writer, stated_text
-from .review import MENDED_BY_APPROVAL, Change, Record, Review, change_of, current_signers
+from .review import MENDED_BY_APPROVAL, Change, Review, change_of, current_signers
 
 
 class Proposal(Struct):
     changes: list[Change]
-    entries: list[Record]
-    """Those that the user has yet to approve."""
+    approvals: list[Approval]
+    """Those that the user has yet to give."""
     notes: list[str]
 
 
@@ -69,7 +69,12 @@ def propose(checkout: Checkout, names: Sequence[str], since: str | None) -> Prop
         and not grant.key.startswith("other ")
         and not signers.objection(grant.key, "approve", datetime.now(UTC))
     }
-    waiting = [r for r in theirs if keys.isdisjoint(each.signer for each in r.approvals)]
+    heads = {change.name: change.entries[-1].id for change in changes}
+    waiting = [
+        Approval(r.baseline, r.id, None if r.id == heads[r.baseline] else heads[r.baseline])
+        for r in theirs
+        if keys.isdisjoint(each.signer for each in r.approvals)
+    ]
     return Proposal(changes, waiting, notes)
 
 
@@ -80,21 +85,20 @@ def _heads(
     for history in histories.values():
         problems += state_of(checkout, history).problems
         if not history.faults():
-            parents = history.heads[0].entry.parents
-            before = history.entries[parents[0]].entry if parents else None
+            before = [history.entries[parent] for parent in history.heads[0].entry.parents]
             change, found = change_of(checkout, history, history.heads, before, signers)
             changes.append(change)
             problems += found
     return changes, problems
 
 
-def approve(checkout: Checkout, entries: Sequence[Record], comment: str, tell: Tell) -> None:
+def approve(checkout: Checkout, approvals: Sequence[Approval], comment: str, tell: Tell) -> None:
     comment = stated_text(comment)
-    if not entries:
+    if not approvals:
         return
     with sole_writer(checkout, tell) as project:
-        histories = checkout.histories([record.baseline for record in entries])
-        for record in entries:
-            if record.id not in histories[record.baseline].entries:
-                raise Refusal("changed", f"{record.baseline} changed meanwhile. Try again.")
-        append_lines(checkout, project, [Approval(r.baseline, r.id, comment) for r in entries])
+        histories = checkout.histories([each.baseline for each in approvals])
+        for each in approvals:
+            if (each.head or each.entry) not in histories[each.baseline].entries:
+                raise Refusal("changed", f"{each.baseline} changed meanwhile. Try again.")
+        append_lines(checkout, project, [structs.replace(a, comment=comment) for a in approvals])

@@ -1,5 +1,6 @@
 """Whether each pinned file is what its baseline says, and what differs if not."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
@@ -12,6 +13,7 @@ from ...verify.claims.baselines.history import History, open_history
 from ...verify.digests import digest_of, stored_as
 from ...verify.errors import BadInput, Problem
 from ...verify.meaning_diff import Diff, Difference, bounded, read_listing
+from ..secrets import credential_files
 from .checkout import HISTORIES, Checkout, set_line
 
 _WORTH_FORKING = 1 << 19
@@ -115,6 +117,8 @@ def changes_from(
     checkout: Checkout, old: Entry, path: str, digest: str, *commits: str
 ) -> Iterator[Difference] | None:
     """From an entry's content to another, looking into a folder's files. None if not at hand."""
+    if credential_files([os.path.realpath(os.path.join(checkout.root, path))]):
+        return None
     checkout.fetch([old], *commits)
     found = derive(path, old.digest, digest, checkout.read) if old.digest else None
     if found is not None and old.digest and old.digest[:6] == digest[:6] == "folder":
@@ -126,7 +130,8 @@ def _inside(files: Iterable[Difference], old: str, new: str, read: Read) -> Iter
     before, after = (read_listing(read(stored_as(digest)) or b"{}") for digest in (old, new))
     for file in files:
         name, inner = file.where, list[Difference]()
-        if file.old and file.new and not any(d.startswith("link:") for d in (file.old, file.new)):
+        are_files = all(side and not side.startswith("link:") for side in (file.old, file.new))
+        if are_files and not credential_files([name]):
             with suppress(BadInput):
                 inner += derive(name, before[name], after[name], read) or ()
         yield from [Difference(f"{name}: {d.where}", d.old, d.new) for d in inner] or [file]

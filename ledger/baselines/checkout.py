@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from ...verify.claims.baselines.diffs import Read
 from ...verify.claims.baselines.events import FOLDER, Entry, Mode, is_name, is_path
 from ...verify.claims.baselines.history import History, open_history
-from ...verify.digests import stored_as
+from ...verify.digests import digest_of, stored_as
 from ...verify.errors import BadInput, Refusal
 from ...verify.names import parents
 from ..project import PathLike, Project, Tell, exists, git_store, locate
@@ -32,10 +32,13 @@ def history_files(folder: File | Folder | None) -> dict[str, bytes]:
     """The bytes of each history in a folder of them, by name."""
     found: dict[str, bytes] = {}
     for path, file in sorted(folder.items()) if isinstance(folder, Folder) else ():
+        if not callable(file):
+            message = f"{HISTORIES}/{path} is a link or a submodule. Put the real thing there."
+            raise Refusal("bad-history", message)
         if path.endswith(SUFFIX):
             name = unicodedata.normalize("NFC", path.removesuffix(SUFFIX))
-            if not callable(file) or isinstance(data := file(), Large) or name in found:
-                message = f"{HISTORIES}/{path} is a link, is over 64 MiB, or has two spellings"
+            if isinstance(data := file(), Large) or name in found:
+                message = f"{HISTORIES}/{path} is over 64 MiB, or has two spellings"
                 raise Refusal("bad-history", message)
             found[name] = data
     return found
@@ -61,21 +64,26 @@ def set_line(name: str, path: str, history: History | None, *options: str) -> st
 class Checkout:
     """Finds the bytes behind a digest in the tree, in git, or in the ledger if there is one."""
 
-    def __init__(self, root: PathLike, project: Project | None = None) -> None:
+    def __init__(self, root: PathLike, passed: Sequence[str] = ()) -> None:
         self.root = os.path.realpath(root)
+        self.passed = passed
+        """The folders below the root that the search for it went through."""
         self.contents = Contents()
-        self._project, self._owns_project = project, project is None
+        self._project: Project | None = None
         self._searched: set[tuple[str, str, Mode]] = set()
         self._opened: dict[tuple[str, bytes], History] = {}
         self._revisions: dict[str, list[str]] = {}
 
     @classmethod
     def find(cls, start: PathLike | None = None) -> Self:
-        root, store = locate(start)
-        if not exists(store) and not git_store(root):  # Unpacked from an archive.
-            above = [root, *parents(root.replace(os.sep, "/"))]
-            root = next((f for f in above if os.path.isdir(os.path.join(f, HISTORIES))), root)
-        return cls(root)
+        """The nearest folder with histories: a clone has no store to mark a project's root."""
+        here = os.path.realpath(start or os.getcwd())
+        root, store = locate(here)
+        is_archive = not exists(store) and not git_store(root)
+        above = [here, *parents(here.replace(os.sep, "/"))]
+        above = [folder for folder in above if is_archive or len(folder) > len(root)]
+        root = next((f for f in above if os.path.isdir(os.path.join(f, HISTORIES))), root)
+        return cls(root, [folder for folder in above if len(folder) > len(root)])
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +91,7 @@ class Checkout:
     def __exit__(self, *_: object) -> None:
         if "git" in vars(self):
             self.git.close()
-        if self._project and self._owns_project:
+        if self._project:
             self._project.close()
 
     @cached_property
@@ -183,8 +191,10 @@ class Checkout:
     def read(self, digest: str) -> bytes | None:
         data = self.contents.read(digest)
         if data is None and (self._project or self._has_ledger):
+            # The change under review can bring a store of its own along.
             with suppress(Refusal):
-                return self.project().ledger.read(digest)
+                data = self.project().ledger.read(digest)
+            return data if data is not None and digest_of(data) == digest else None
         return data
 
     def fetch(self, entries: Iterable[Entry], *commits: str) -> None:

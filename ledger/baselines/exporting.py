@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Generator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ...verify.claims.baselines.events import HistoryStated
@@ -19,11 +20,14 @@ from .checkout import HISTORIES, Checkout, require_sound
 
 
 @contextmanager
-def rehearsal() -> Generator[Project]:
-    """The project here on a throwaway store, for a dry run: stating a history writes events."""
+def rehearsal(*, alone: bool = False) -> Generator[Project]:
+    """The project here on a throwaway store, for a dry run: stating a history writes events.
+
+    Histories that go `alone` need nothing that is in the ledger, so it is not copied.
+    """
     with TemporaryDirectory(prefix="stepseal-") as store:
         root, real_store = locate()
-        if not exists(real_store):
+        if alone or not exists(real_store):
             root = Checkout.find().root
         else:
             with Project.find() as real, closing(sqlite3.connect(f"{store}/ledger.db")) as copy:
@@ -36,15 +40,19 @@ def rehearsal() -> Generator[Project]:
 
 def history_subject(project: Project, name: str) -> Subject:
     """Keep every line in the ledger, with the contents at hand, and state that they are all."""
-    with Checkout(project.root, project) as checkout:
+    here = os.path.realpath(os.getcwd())
+    with Checkout.find(
+        here if Path(here).is_relative_to(project.root) else project.root
+    ) as checkout:
         history, *others = checkout.histories([name]).values()
         if others:
             raise BadInput("ambiguous-baseline", f"several baselines pin {name}. Give a name.")
         name, ledger = require_sound(history).name, project.ledger
         kept = [sealed.entry for sealed in history.entries.values() if sealed.entry.kept]
-        checkout.fetch(kept)
         digests = {stored_as(entry.digest) for entry in kept if entry.digest}
-        for digest in ledger.content.missing(digests):
+        missing = ledger.content.missing(digests)
+        checkout.fetch(entry for entry in kept if stored_as(entry.digest or "") in missing)
+        for digest in missing:
             if (data := checkout.read(digest)) is not None:
                 ledger.content.put(data, digest)
     lines = sorted(history.lines.items(), key=lambda pair: (pair[1].ledger, pair[1].seq))

@@ -101,10 +101,12 @@ class Git:
             mode, _, name = os.fsdecode(tree[at:end]).partition(" ")
             at = end + 1 + width
             read = partial(self._content, tree[end + 1 : at].hex())
-            if is_ignored(name) or mode == "160000":
+            if is_ignored(name):
                 continue
             if mode.startswith("100"):
                 yield prefix + name, read
+            elif mode == "160000":
+                yield prefix + name, Link("a submodule")
             elif isinstance(data := read(), Large):
                 raise BadInput("too-large", f"git's record of {prefix}{name} is over 64 MiB")
             elif mode == "120000":

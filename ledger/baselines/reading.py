@@ -57,7 +57,7 @@ def bundle_log(
     with open_verified(path, keys) as (bundle, _):
         found = (bundle.find(ref) for subject in bundle.subjects for ref in subject.events)
         bodies = [each[1].body for each in found if each]
-        stated = {body.baseline: body for body in bodies if isinstance(body, HistoryStated)}
+        stated = {body.name: body for body in bodies if isinstance(body, HistoryStated)}
         if not stated or stated.keys() < {*stated, *names}:
             wanted = " and ".join(name for name in names if name not in stated) or "any baseline"
             raise BadInput("unknown-baseline", f"{path} does not hold the history of {wanted}")

@@ -17,6 +17,7 @@ from ...verify.claims.baselines.diffs import derive
 from ...verify.claims.baselines.events import (
     FOLDER,
     LONGEST_REASON,
+    MOST_STEPS,
     Approval,
     Entry,
     Mode,
@@ -25,10 +26,10 @@ from ...verify.claims.baselines.events import (
     is_version,
 )
 from ...verify.claims.baselines.history import (
-    LARGEST_HISTORY,
     MOST_LINES,
     History,
     Sealed,
+    is_too_long,
     line_of,
 )
 from ...verify.claims.lineage import step_of
@@ -241,7 +242,7 @@ def record(checkout: Checkout, entries: Sequence[Entry], tell: Tell) -> list[Sea
             history = checkout.history(entry.baseline) or History(entry.baseline)
             if {head.id for head in history.heads} != set(entry.parents):
                 raise Refusal("changed", f"{entry.baseline} changed meanwhile. Try again.")
-        entries = [structs.replace(e, steps=_producers(project, e)) for e in entries]
+        entries = [structs.replace(e, steps=_producers(checkout, project, e)) for e in entries]
         for entry in entries:
             for _, digest in entry.attachments():
                 if (form := checkout.contents.read(digest)) is None:
@@ -254,16 +255,17 @@ def record(checkout: Checkout, entries: Sequence[Entry], tell: Tell) -> list[Sea
     return [Sealed(event, entry) for event, entry in zip(events, entries, strict=True)]
 
 
-def _producers(project: Project, entry: Entry) -> list[Producer]:
+def _producers(checkout: Checkout, project: Project, entry: Entry) -> list[Producer]:
     ledger = project.ledger
     if entry.digest is None or not ledger.db.value("SELECT 1 FROM versions LIMIT 1"):
         return []
     from ..producers import origin_of
     from ..scan import Scanner
 
-    artifact = Scanner(project, keep=False).capture(entry.path, on_record=False)
+    path = project.name(checkout.place(entry.path))
+    artifact = Scanner(project, keep=False).capture(path, on_record=False)
     found: list[Producer] = []
-    for ref in origin_of(ledger, artifact).producers[-20:]:
+    for ref in origin_of(ledger, artifact).producers[-MOST_STEPS:]:
         if (holder := ledger.find(ref)) and (step := step_of(holder[0], ledger)):
             if step.started.kind not in ("source", "manual"):
                 found.append(Producer(step.started.name, step.stream.id, ref))
@@ -281,7 +283,7 @@ def append_lines(
             events += ledger.append([body])
             line = line_of(ledger.commits(ledger.id, events[-1].stream)[0])
             data = files[name] = _extended(files.get(name) or checkout.history_file(name), line)
-            if len(data) > LARGEST_HISTORY or data.count(b"\n") > MOST_LINES:
+            if is_too_long(data):
                 message = f"the history of {name} would pass 64 MiB or {MOST_LINES:,} lines"
                 raise Refusal("history-too-long", f"{message}. Go on under a new name.")
     _configure_git(checkout)

@@ -1,16 +1,24 @@
 """What changed in the baselines, who did it and who agreed: `log`, and the gate."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...verify.claims.baselines.diffs import Read, check_diff
 from ...verify.claims.baselines.events import Approval, Entry, Mode, Producer
 from ...verify.claims.baselines.gate import Gate, Policy, approvers, lost_lines
-from ...verify.claims.baselines.history import History, Sealed, open_history, split_lines
-from ...verify.claims.baselines.signers import Signers
+from ...verify.claims.baselines.history import (
+    History,
+    Sealed,
+    is_too_long,
+    open_history,
+    split_lines,
+)
+from ...verify.claims.baselines.signers import Signers, rule_lines
 from ...verify.errors import BadInput, Problem
 from ...verify.keys import fingerprint
 from ...verify.meaning_diff import Diff
@@ -55,6 +63,11 @@ class Record(Struct):
     approved_by: list[str]
 
 
+class Replaced(Struct):
+    what: str
+    diff: Diff | None
+
+
 class Change(Struct):
     """One baseline under review. `diff` is derived across all of its new entries."""
 
@@ -62,7 +75,9 @@ class Change(Struct):
     before: Entry | None
     after: Entry
     entries: list[Record]
-    diff: Diff | None
+    diff: Diff | None = None
+    also_replaces: list[Replaced] = []
+    """The other heads of a merge, or what a newly pinned path held."""
 
 
 class Audit(Struct):
@@ -80,8 +95,8 @@ class Audit(Struct):
 def text_of(file: File | Folder | None, name: str) -> str:
     if file is None:
         return ""
-    if not callable(file) or not isinstance(data := file(), bytes):
-        raise BadInput("bad-file", f"{name} is a folder, or is over 64 MiB")
+    if not callable(file) or not isinstance(data := file(), bytes) or len(data) > 1 << 20:
+        raise BadInput("bad-file", f"{name} is a folder, or is over 1 MiB")
     return as_text(data, name)
 
 
@@ -124,17 +139,24 @@ def change_of(
     checkout: Checkout,
     history: History,
     chosen: Sequence[Sealed],
-    before: Entry | None,
+    heads: Sequence[Sealed],
     signers: Signers,
     *commits: str,
 ) -> tuple[Change, list[Problem]]:
+    """`chosen` as one change, from the `heads` that there were before them."""
     records, problems = describe_all(checkout, history, chosen, signers, *commits)
-    after, diff = chosen[-1].entry, None
+    after = chosen[-1].entry
+    change = Change(history.name, heads[0].entry if heads else None, after, records)
     # Entries whose contents are gone can state anything, but cannot hide the sum of them all.
-    if before and before.digest and after.digest:
-        checkout.fetch([after], *commits)
-        diff = diff_from(checkout, before, after.path, after.digest, *commits)
-    return Change(history.name, before, after, records, diff), problems
+    for head in heads:
+        if head.entry.digest and after.digest:
+            checkout.fetch([after], *commits)
+            diff = diff_from(checkout, head.entry, after.path, after.digest, *commits)
+            if head is heads[0]:
+                change.diff = diff
+            else:
+                change.also_replaces.append(Replaced(head.label, diff))
+    return change, problems
 
 
 class Review:
@@ -171,8 +193,7 @@ class Review:
         for path, before in self._rules.items():
             try:
                 text = text_of(on_disk(self._checkout.own_place(path)), path)
-                old, new = (set(map(str.strip, t.splitlines())) - {""} for t in (before, text))
-                if old == new:
+                if text == before:
                     continue
                 if path == POLICY:
                     parse_toml(text, Policy, path)
@@ -180,6 +201,9 @@ class Review:
                     raise BadInput("no-signers", "no signer would be left")
             except BadInput as error:
                 self._fail("T1", "rules-broken", path, f"once merged, no audit could pass: {error}")
+                continue
+            old, new = (set(rule_lines(each)) - {""} for each in (before, text))
+            if old == new:
                 continue
             self.audit.notes.append(f"This change edits {path}. That counts once it is in {since}.")
             self.audit.notes += (f"{path} loses: {line}" for line in sorted(old - new))
@@ -191,6 +215,11 @@ class Review:
         if not base and not self._files:
             audit.problems.append(NO_BASELINES)
         self._judge_losses(base)
+        # Without its histories, a project in a subfolder would be taken for the one around it.
+        for folder in checkout.passed:
+            path = Path(folder, HISTORIES).relative_to(checkout.root).as_posix()
+            if checkout.git.at(self._commit, path):
+                self._fail("C7", "history-deleted", path, f"it is in {audit.since}. Restore it")
         for name, history in self.histories.items():
             state = state_of(checkout, history, self._commit)
             audit.checked += 1
@@ -204,7 +233,8 @@ class Review:
         losses = {
             name: lost
             for name, data in base.items()
-            if data != files.get(name) and (lost := lost_lines(data, files.get(name, b"")))
+            if data != (now := files.get(name, b"")) and not is_too_long(now)
+            if (lost := lost_lines(data, now))
         }
         fork = git.fork_point(self._commit) if losses else None
         shared = history_files(git.at(fork, HISTORIES)) if fork else base
@@ -229,11 +259,28 @@ class Review:
         if not (chosen := [sealed for id_, sealed in history.entries.items() if id_ in ids]):
             return
         older = [sealed for id_, sealed in history.entries.items() if id_ not in ids]
+        followed = {parent for sealed in older for parent in sealed.entry.parents}
+        heads = [sealed for sealed in older if sealed.id not in followed]
         if not known.keys() <= history.lines.keys():
-            older = open_history(history.name, base).heads or older
-        before = older[-1].entry if older else None
+            heads = open_history(history.name, base).heads or heads
         change, problems = change_of(
-            self._checkout, history, chosen, before, self.gate.signers, self._commit
+            self._checkout, history, chosen, heads, self.gate.signers, self._commit
         )
+        if not any(head.entry.digest and head.entry.path == change.after.path for head in heads):
+            self._show_what_the_path_held(change)
         self.audit.changes.append(change)
         self.audit.problems += problems
+
+    def _show_what_the_path_held(self, change: Change) -> None:
+        """Or else a new name for a baseline would hide a change to its file."""
+        checkout, after = self._checkout, change.after
+        if after.digest is None or (held := checkout.git.at(self._commit, after.path)) is None:
+            return
+        diff = None
+        with suppress(BadInput):
+            if (digest := checkout.contents.digest(held, after.mode, after.path)) == after.digest:
+                return
+            checkout.fetch([after])
+            old = structs.replace(after, digest=digest)
+            diff = diff_from(checkout, old, after.path, after.digest)
+        change.also_replaces.append(Replaced(f"{after.path} at {self.audit.since}", diff))

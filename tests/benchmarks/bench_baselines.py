@@ -1,12 +1,14 @@
-"""`baseline check` and `audit` on 1,000 baselines of 20 versions each, in a fresh clone."""
+"""Every `baseline` command, on up to 1,000 baselines of 20 versions each."""
 
 import json
 import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
-from harness import STEPSEAL, Row, medians, run
+from harness import STEPSEAL, Row, at_sizes, medians, run
 from stepseal.ledger.keys import SigningKey, signing_key
 from stepseal.ledger.project import Project
 from stepseal.verify.claims.baselines.events import Entry
@@ -15,7 +17,7 @@ from stepseal.verify.keys import ssh_line
 from stepseal.verify.meaning import canonical_form, digest_form
 from stepseal.verify.meaning_diff import bounded, differences
 
-BASELINES, VERSIONS = 1000, 20
+USUAL, VERSIONS = 100, 20
 
 
 def git(folder, *arguments):
@@ -29,8 +31,8 @@ def result(index, version):
     return json.dumps(metrics | {"loss": round(1 / version, 6), "epochs": version}, indent=2)
 
 
-def write_results(folder, version):
-    for index in range(BASELINES):
+def write_results(folder, size, version):
+    for index in range(size):
         (folder / f"expected/{index:04}.json").write_text(result(index, version))
 
 
@@ -47,45 +49,72 @@ def history(ledger, index):
         yield line_of(ledger.commits(ledger.id, event.stream)[0]) + b"\n"
 
 
-def build(origin):
+def build(origin, size, reviewer):
     (origin / "expected").mkdir(parents=True)
     (histories := origin / ".approved/baselines").mkdir(parents=True)
     git(origin, "init", "-b", "main")
-    write_results(origin, VERSIONS)
+    write_results(origin, size, VERSIONS)
     with Project.find(origin, create=True) as project, project.ledger.writing():
-        for index in range(BASELINES):
+        for index in range(size):
             (histories / f"r{index:04}.jsonl").write_bytes(b"".join(history(project.ledger, index)))
-    reviewer = SigningKey()
     signers = f"author {ssh_line(signing_key().signer)}\nreviewer {ssh_line(reviewer.signer)}\n"
     (origin / ".approved/signers").write_text(signers)
     (origin / ".approved/baselines.toml").write_text("approvals = 1\n")
     git(origin, "add", "-A")
     git(origin, "commit", "-m", "Results")
-    return reviewer
 
 
 def rows(folder):
-    origin, clone = Path(folder) / "origin", Path(folder) / "clone"
-    reviewer = build(origin)
-    git(folder, "clone", origin, clone)
+    if not shutil.which("git"):
+        raise SystemExit("git is not installed")
+    reviewer, sizes = SigningKey(), (1, USUAL, 10 * USUAL)
+    origins, clones = ({n: Path(folder, f"{role}-{n}") for n in sizes} for role in ("at", "clone"))
+    for size in sizes:
+        build(origins[size], size, reviewer)
+        git(folder, "clone", origins[size], clones[size])
 
-    def timed(work, target, *arguments):
-        (timing,) = medians(lambda: run([STEPSEAL, "baseline", *arguments], clone), repeats=3)
-        return Row(work, timing.seconds, "s", target, f"{timing.peak_mib:.0f} MiB", at_most=True)
+    def baseline(place, line, *more):
+        return run([STEPSEAL, "baseline", *line.split(), *more], place)
 
-    yield timed("baseline check, 1,000 x 20 versions", 2, "check")
-    yield timed("baseline check, one of them", None, "check", "r0500")
-    git(origin, "checkout", "-b", "upgrade")
-    write_results(origin, VERSIONS + 1)
-    change = ["set", "--changed", "--version", "21", "--reason", "Upgrade again"]
-    timing = run([STEPSEAL, "baseline", *change], origin)
-    yield Row("baseline set --changed, all 1,000", timing.seconds, "s", None, at_most=True)
-    os.environ["STEPSEAL_KEY"] = reviewer.openssh()
-    try:
-        timing = run([STEPSEAL, "baseline", "approve", "--since", "main"], origin)
-    finally:
-        del os.environ["STEPSEAL_KEY"]
-    yield Row("baseline approve, all 1,000", timing.seconds, "s", None, at_most=True)
-    git(origin, "commit", "-am", "Upgrade")
-    git(clone, "pull", "origin", "upgrade")
-    yield timed("baseline audit, all 1,000 changed", 5, "audit", "--since", "origin/main")
+    def row(command, measure):
+        return at_sizes(f"baseline {command}", measure, USUAL, "baselines", repeats=1)
+
+    def target(work, seconds, line):
+        (timing,) = medians(lambda: baseline(clones[sizes[-1]], line), repeats=3)
+        return Row(work, timing.seconds, "s", seconds, f"{timing.peak_mib:.0f} MiB", at_most=True)
+
+    def afresh(size):
+        git(origins[size], "checkout", "--", ".")
+        return origins[size]
+
+    def retire(size):
+        return baseline(afresh(size), "retire --reason Gone", *(f"r{n:04}" for n in range(size)))
+
+    def diff(size):
+        write_results(origins[size], size, VERSIONS + 1)
+        return baseline(origins[size], "diff")
+
+    def set_changed(size):
+        write_results(afresh(size), size, VERSIONS + 1)
+        return baseline(origins[size], "set --changed --version 21 --reason Upgrade")
+
+    def approve(size):
+        with mock.patch.dict(os.environ, STEPSEAL_KEY=reviewer.openssh()):
+            return baseline(afresh(size), "approve --since main")
+
+    yield row("check", lambda size: baseline(clones[size], "check"))
+    yield target("baseline check, 1,000 x 20 versions", 2, "check")
+    yield row("log", lambda size: baseline(clones[size], "log"))
+    yield row("retire", retire)
+    for size in sizes:
+        git(afresh(size), "checkout", "-b", "upgrade")
+    yield row("diff", diff)
+    yield row("set", set_changed)
+    for size in sizes:
+        git(origins[size], "commit", "-am", "Upgrade")
+    yield row("approve", approve)
+    for size in sizes:
+        git(origins[size], "commit", "-am", "Approve")
+        git(clones[size], "pull", "origin", "upgrade")
+    yield row("audit", lambda size: baseline(clones[size], "audit --since origin/main"))
+    yield target("baseline audit, all 1,000 changed", 5, "audit --since origin/main")

@@ -92,6 +92,15 @@ def test_other_formats_and_what_cannot_pass(ann):
         assert shown in said
 
 
+def test_a_value_is_compared_with_yaml_as_the_value_that_it_is(ann):
+    ann.pin("a: NaN\n", 1, "text", "text.yml")
+    ann.pin("a: .nan\n", 1, "number", "number.yml")
+    test = "def test_{0}(baseline):\n    baseline('{0}', dict(a=float('nan')))\n"
+    ann.write("test_it.py", test.format("number") + test.format("text"))
+    said = run_tests(ann, 0)
+    assert said.startswith(".F") and "edit text.yml, then" in said
+
+
 def test_loading_the_plugin_loads_nothing_heavy():
     script = "import sys, stepseal.cli.pytest_plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
-from baselining import id_of, sealed_line
+from baselining import body_of, id_of, sealed_line
+from hypothesis import given
+from hypothesis import strategies as st
 from stepseal.ledger.keys import SigningKey
 from stepseal.verify.claims.baselines.history import open_history
 from stepseal.verify.claims.baselines.signers import Signers
 from stepseal.verify.errors import BadInput
-from stepseal.verify.keys import ssh_line
+from stepseal.verify.keys import reachable, ssh_line
 
 KEY = SigningKey(b"k" * 32)
 PUBLIC, DIGEST = ssh_line(KEY.signer), "json1:" + "a" * 64
@@ -69,7 +71,7 @@ def test_sealed_entry_that_breaks_the_format(fields):
 
 
 def test_too_many_lines_are_refused_unread():
-    assert codes(*(b"%d" % n for n in range(20_001))) == ["history-too-long"]
+    assert codes(*(b"%d" % n for n in range(20_002))) == ["history-too-long"]
 
 
 @pytest.mark.parametrize(
@@ -131,3 +133,76 @@ def test_damaged_signers_never_admit_an_expired_key_or_crash():
         except BadInput:
             continue
         assert signers.objection(KEY.signer, "set", now), damaged
+
+
+ROOT = entry("1")
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"parents": [id_of(ROOT)] * 2}, "history-edited"),
+        ({"diff": {"changes": [{"where": "$", "new": "x" * 203}]}}, "history-edited"),
+        ({"version": None, "digest": None, "kept": True}, "history-edited"),
+        ({"version": None, "digest": None, "path": "other.json"}, "bad-path"),
+    ],
+)
+def test_an_entry_states_nothing_that_goes_unchecked(fields, code):
+    later = sealed_line(KEY, "baseline.changed", body_of(entry("2", ROOT)) | fields)
+    assert codes(ROOT, later) == [code]
+
+
+def test_an_approvals_head_comes_after_its_entry():
+    later = entry("2", ROOT)
+
+    def approval(of, head):
+        body = {"baseline": "b", "entry": id_of(of), "head": id_of(head)}
+        return sealed_line(KEY, "baseline.approved", body)
+
+    assert codes(ROOT, later, approval(ROOT, later)) == []
+    assert codes(ROOT, later, approval(later, ROOT)) == ["approval-misplaced"]
+
+
+@given(st.integers(0, len(ROOT)), st.integers(0, 3), st.binary(max_size=3))
+def test_a_damaged_line_is_refused_or_is_the_same_line(at, cut, put):
+    history = open_history("b", ROOT[:at] + put + ROOT[at + cut :])
+    assert history.problems or list(history.lines) == [ROOT]
+
+
+ODD = st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.just([id_of(ROOT)])
+FIELDS = ["baseline", "parents", "path", "mode", "version", "old", "digest", "reason", "diff", "steps", "kept"]
+
+
+@given(st.dictionaries(st.sampled_from(FIELDS), ODD, max_size=3))
+def test_any_sealed_entry_is_judged(fields):
+    later = sealed_line(KEY, "baseline.changed", body_of(entry("2", ROOT)) | fields)
+    history = open_history("b", ROOT + b"\n" + later)
+    assert history.faults() or [head.id for head in history.heads] == [id_of(later)]
+
+
+WORDS = [
+    *'ab ",=*!#\t\n\r\0\ufeff\u2028', f" {PUBLIC}", " ssh-rsa x", " ssh-ed25519 x", " namespaces=",
+    '"stepseal"', ' valid-after="', "00010101", "99991231", "20301301", "Z", " cert-authority",
+]  # fmt: skip
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=10).map("".join))
+def test_any_signers_file_is_read_or_refused(text):
+    try:
+        signers = Signers(text, "s")
+    except BadInput as error:
+        assert error.message.startswith("s, line ")
+    else:
+        assert PUBLIC in text or signers.objection(KEY.signer, "set", datetime.now(UTC))
+
+
+KEYS = [SigningKey(bytes([n]) * 32).signer for n in range(5)]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcdeA"), st.sampled_from(KEYS)), max_size=8))
+def test_keys_are_one_person_exactly_when_names_join_them(lines):
+    signers = Signers("".join(f"{name} {ssh_line(key)}\n" for name, key in lines), "s")
+    links = [(k, j) for name, k in lines for other, j in lines if name.lower() == other.lower()]
+    for key in KEYS:
+        same = {other for other in KEYS if signers.person(other) == signers.person(key)}
+        assert same == reachable([key], links)

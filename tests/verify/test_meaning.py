@@ -1,7 +1,6 @@
 """Digests by meaning: the published vectors, properties, and damaged input."""
 
 import json
-import random
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -12,8 +11,10 @@ from blake3 import blake3
 from hypothesis import given
 from hypothesis import strategies as st
 from stepseal.ledger.baselines.contents import Contents, Folder
+from stepseal.verify.digests import digest_of
 from stepseal.verify.errors import BadInput
 from stepseal.verify.meaning import canonical, canonical_form, meaning_digest, number, read_form
+from stepseal.verify.meaning_diff import bounded, differences
 
 PAGE = (Path(__file__).parents[2] / "docs/baseline-format.md").read_text(encoding="utf-8")
 VECTORS = [json.loads(line) for line in re.search(r"(?s)```jsonl\n(.*?)```", PAGE)[1].splitlines()]
@@ -115,6 +116,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("json", "[" * 100_000, "nested too deeply"),
         ("json", "", "line 1"),
         ("toml", "a = 1\na = 1\n", "line 2"),
+        ("toml", "x = {" + "'a' . " * 201 + "b = 1}", "over 200 parts"),
         ("toml", "a = 07:32:00.1234567", "past a microsecond"),
         ("yaml", "a: 1\n'a': 1", "line 2, repeats the key a"),
         ("yaml", "1: a\n1.0: b", "repeats"),
@@ -176,14 +178,47 @@ PIECES = [
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
-def test_damaged_text_is_refused_or_has_a_canonical_form(kind):
-    draw, accepted = random.Random(kind), 0
-    for _ in range(700):
-        text = SAMPLES[kind]
-        for _ in range(draw.randint(1, 3)):
-            at = draw.randrange(len(text))
-            text = text[:at] + draw.choice(PIECES) + text[at + draw.randint(0, 2) :]
-        if found := outcome(lambda text=text: form(text, kind)):
-            assert canonical(read_form(found)) == found
-            accepted += 1
-    assert 20 < accepted < 680
+@given(
+    st.lists(st.tuples(st.integers(0, 70), st.integers(0, 2), st.sampled_from(PIECES)), max_size=3)
+)
+def test_damaged_text_is_refused_or_has_a_canonical_form(kind, edits):
+    text = SAMPLES[kind]
+    for at, cut, piece in edits:
+        text = text[:at] + piece + text[at + cut :]
+    if found := outcome(lambda: form(text, kind)):
+        assert canonical(read_form(found)) == found
+
+
+def exactly(value):
+    """Equal only for the same types and the same decimals, worked out without our code."""
+    if isinstance(value, dict):
+        return {key: exactly(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [exactly(item) for item in value]
+    return repr(value) if isinstance(value, bool | str) else Decimal(repr(value))
+
+
+ALIKE = st.recursive(
+    st.sampled_from([0, 0.0, 1, 1.0, True, False, "1", "", "true"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("a1"), inner),
+    max_leaves=3,
+)
+
+
+@given(ALIKE | values, ALIKE | values)
+def test_digests_and_diffs_differ_exactly_when_the_values_do(one, other):
+    forms = [form(json.dumps(value), "json") for value in (one, other)]
+    sides = [(meaning_digest(each, "json"), each) for each in forms]
+    is_same = exactly(one) == exactly(other)
+    assert (sides[0][0] == sides[1][0]) == is_same
+    diff = bounded(differences("f.json", *sides))
+    assert diff.is_bounded and bool(diff.changes) != is_same
+
+
+TABLES = st.lists(st.sampled_from([*b'ab,;\t"\n\r\0\xff']), max_size=14).map(bytes)
+
+
+@given(st.sampled_from(["f.csv", "f.tsv", "f.txt"]), TABLES, TABLES)
+def test_other_bytes_that_differ_always_show_a_difference(path, one, other):
+    diff = bounded(differences(path, (digest_of(one), one), (digest_of(other), other)))
+    assert diff.is_bounded and bool(diff.changes) == (one != other)

@@ -12,7 +12,7 @@ from .history import History, Sealed, link
 
 def stated_history(stated: HistoryStated, evidence: Evidence) -> History:
     found = [evidence.find(ref) for ref in stated.lines]
-    history = History(stated.baseline)
+    history = History(stated.name)
     if not all(found):
         history.fail("history-cut", "a line of its history is not included")
     link(history, (each[1] for each in found if each))

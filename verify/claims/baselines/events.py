@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from ...digests import Hex64, stored_as
 from ...events import Body, Data, Ref
-from ...meaning_diff import SHOWN, Diff
+from ...meaning_diff import Diff
 from ...names import is_confined, is_control_path, is_litter, is_portable
 
 Mode = Literal["json", "toml", "yaml", "bytes", "folder", "folder-bytes"]
@@ -17,6 +17,7 @@ Pinned = Annotated[str, Meta(pattern=r"\A(?:blake3|json1|toml1|yaml1|folder1):[0
 
 FOLDER = ".approved"
 LONGEST_REASON = 2000
+MOST_STEPS = 20
 _PREFIXES = {"bytes": "blake3", "folder-bytes": "folder1"}
 # Windows drops the dots and spaces at the end of a name.
 _OWN_RECORDS = re.compile(r"(?i)\.approved[. ]*(?:\Z|/(?:baselines|received)[. ]*(?:/|\Z))")
@@ -89,11 +90,13 @@ class Entry(Body):
     def __post_init__(self) -> None:
         if not self.reason.strip() or len(self.reason) > LONGEST_REASON:
             raise ValueError("an entry needs a reason, of at most 2,000 characters")
-        if self.diff and (len(self.diff.changes) > SHOWN or not (self.old and self.digest)):
+        if self.diff and not (self.diff.is_bounded and self.old and self.digest):
             raise ValueError("its diff is too long, or is not between two digests")
+        if len(self.steps) > MOST_STEPS or len(set(self.parents)) < len(self.parents):
+            raise ValueError("it names too many steps, or one parent twice")
         if self.digest is None:
-            if self.version is not None or not self.parents:
-                raise ValueError("a retirement has a parent and no version")
+            if self.version is not None or not self.parents or self.steps or self.kept:
+                raise ValueError("a retirement has a parent, and no version, steps or content")
         elif not is_version(self.version or ""):
             raise ValueError("a digest needs a version")
         elif not self.digest.startswith(_PREFIXES.get(self.mode, self.mode)):
@@ -104,12 +107,15 @@ class Entry(Body):
 
 
 class Approval(Body):
+    """`head` is the later entry up to which the approver saw the changes as one."""
+
     TYPE = "baseline.approved"
     CLOSES = True
 
     baseline: str
     entry: Hex64
-    comment: str = ""
+    head: Hex64 | None = None
+    comment: Annotated[str, Meta(max_length=LONGEST_REASON)] = ""
 
 
 class HistoryStated(Body):
@@ -118,7 +124,7 @@ class HistoryStated(Body):
     TYPE = "baseline.exported"
     CLOSES = True
 
-    baseline: str
+    name: str
     lines: list[Ref]
     heads: list[Hex64]
 

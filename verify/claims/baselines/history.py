@@ -79,17 +79,20 @@ def split_lines(data: bytes) -> dict[bytes, int]:
     return numbered
 
 
+def is_too_long(data: bytes) -> bool:
+    return len(data) > LARGEST_HISTORY or max(map(data.count, (b"\n", b"\r"))) > MOST_LINES
+
+
 def open_history(name: str, data: bytes) -> History:
     """Check every seal and link. Says nothing of who may sign."""
     history = History(name)
-    lines = split_lines(data)
-    if len(data) > LARGEST_HISTORY or len(lines) > MOST_LINES:
+    if is_too_long(data):
         history.fail("history-too-long", f"its history is over 64 MiB or {MOST_LINES:,} lines")
         return history
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         history.fail("history-edited", "its history was saved as UTF-16. Save it as UTF-8")
         return history
-    for line, number in lines.items():
+    for line, number in split_lines(data).items():
         try:
             history.lines[line] = open_commit(commit_of(line), name)[0]
         except Failed as failure:
@@ -145,18 +148,35 @@ def _in_order(entries: dict[str, Sealed]) -> Iterator[Sealed]:
 
 
 def _check_entries(history: History) -> None:
-    bits: dict[str | None, int] = {}
-    used: dict[str, int] = {}  # The versions of an entry and all its ancestors, a bit for each.
+    # Sets of entries, a bit for each.
+    bits = {id_: 1 << at for at, id_ in enumerate(history.entries)}
+    ancestors: dict[str, int] = {}
+    versions: dict[str | None, int] = {}
     for id_, sealed in history.entries.items():
-        entry, before = sealed.entry, 0
+        entry, direct, further = sealed.entry, 0, 0
         for parent in entry.parents:
-            before |= used[parent]
-        bit = bits.setdefault(entry.version, 1 << len(bits)) if entry.version else 0
-        used[id_] = before | bit
-        if before & bit:
+            direct, further = direct | bits[parent], further | ancestors[parent]
+        ancestors[id_], alike = direct | further, versions.get(entry.version, 0)
+        versions[entry.version] = alike | bits[id_]
+        if entry.version and alike & ancestors[id_]:
             history.fail("version-reused", f"{sealed.label} takes a version that was used before")
-        if entry.old != (history.entries[entry.parents[0]].entry.digest if entry.parents else None):
+        # With an older entry as its first parent, a step back would be shown as no change.
+        if direct & further:
+            history.fail("false-parents", f"{sealed.label} follows an entry that was not a head")
+        first = history.entries[entry.parents[0]].entry if entry.parents else None
+        if entry.old != (first and first.digest):
             history.fail("false-old-digest", f"{sealed.label} misstates the digest before it")
+        if first and not entry.digest and (entry.path, entry.mode) != (first.path, first.mode):
+            history.fail("bad-path", f"{sealed.label} misstates what was pinned before it")
+    # An approver sees the sum of several entries. Without the last, the sum is another change.
+    for event in (event for events in history.approvals.values() for event in events):
+        if isinstance(body := event.body, Approval) and body.head and body.entry in bits:
+            if not ancestors.get(body.head, 0) & bits[body.entry]:
+                message = (
+                    f"approval {event.id[:8]} is for a change that went on to entry "
+                    f"{body.head[:8]}. Restore that, or delete the approval and ask again"
+                )
+                history.fail("approval-misplaced", message)
     for path in {sealed.entry.path for sealed in history.entries.values()}:
         if not is_path(path):
             history.fail("bad-path", f"an entry pins {path}, which no baseline may")

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ...errors import BadInput, Malformed
-from ...keys import fingerprint, reachable, signer_from_ssh
+from ...keys import fingerprint, signer_from_ssh
 from ...names import folded
 
 Act = Literal["set", "approve"]
@@ -39,23 +39,33 @@ class Grant(Struct):
         return bool(matched) and not any(matched)
 
 
+def rule_lines(text: str) -> list[str]:
+    # Joining files that Windows saved leaves a BOM at the start of a line.
+    return [line.strip() for line in re.split(r"(?:\r\n?|\n)\ufeff?", text)]
+
+
 class Signers:
     def __init__(self, text: str, source: str) -> None:
         self.grants: list[Grant] = []
-        # Joining files that Windows saved leaves a BOM at the start of a line.
-        for number, line in enumerate(map(str.strip, re.split(r"(?:\r\n?|\n)\ufeff?", text)), 1):
+        for number, line in enumerate(rule_lines(text), 1):
             if line and not line.startswith("#"):
                 try:
                     self.grants.append(_grant(line))
                 except (ValueError, Malformed) as error:
                     raise BadInput("bad-signers", f"{source}, line {number}: {error}") from None
-        self._people: dict[str, str] = {}
         # Lines that share a principal or a key are one person's, whether or not they are valid.
-        links = [(g.key, "\0" + folded(name)) for g in self.grants for name in g.principals]
-        links += [(name, key) for key, name in links]
+        groups: dict[str, list[str]] = {}
+        for grant in self.grants:
+            for name in grant.principals:
+                pair = (groups.setdefault(end, [end]) for end in (grant.key, "\0" + folded(name)))
+                small, large = sorted(pair, key=len)
+                if small is not large:
+                    large += small
+                    groups |= dict.fromkeys(small, large)
+        self._people: dict[str, str] = {}
         for grant in self.grants:
             if grant.key not in self._people:
-                self._people |= dict.fromkeys(reachable([grant.key], links), grant.principals[0])
+                self._people |= dict.fromkeys(groups[grant.key], grant.principals[0])
 
     def person(self, signer: str) -> str:
         """The first principal of the key's owner, or else the key's fingerprint."""
