@@ -11,15 +11,15 @@ from typing import TypeVar
 from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 
 from blake3 import blake3
-from msgspec import Struct
 
 from ...ledger.files import locked
 from ...ledger.project import Project
 from ...ledger.secrets import Redactor, is_secret_name
-from ...verify.claims.fetches import Response
+from ...verify.claims.fetches import Response, host_of
 from ...verify.digests import FILE
 from ...verify.errors import BadInput, Refusal
 from ...verify.progress import advance
+from .services import Service
 from .transport import Reply, Transport
 
 T = TypeVar("T")
@@ -34,34 +34,17 @@ _KEPT_HEADERS = (
 _SIGNATURES = ("sig", "signature", "x-amz-signature", "x-goog-signature")
 
 
-class Manners(Struct):
-    """What one service's documentation asks of its clients."""
-
-    name: str
-    interval: float = 0
-    answers: tuple[int, ...] = (200,)
-    busy: tuple[int, ...] = ()
-    """Statuses besides the usual ones that mean: try again."""
-    key: Mapping[str, str] = {}
-    """Parameters that are sent, and never recorded."""
-
-
-class Answer(Struct):
-    response: Response
-    headers: Mapping[str, str]
-
-
 class _Passing(Exception):
     def __init__(self, reason: str, wait: float | None = None) -> None:
         self.reason, self.wait = reason, wait
 
 
-def check_url(url: str) -> str:
-    """Returns its host."""
+def check_url(url: str) -> None:
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts.hostname
+        # `urlsplit` drops white space that the record would keep.
+        if host_of(url) and parts.hostname and parts.port != 0 and url.isprintable():
+            return
     raise BadInput("bad-url", f"{Redactor().text(url)} is not an http:// or https:// address")
 
 
@@ -73,24 +56,32 @@ def shown(url: str, redactor: Redactor) -> str:
         return f"{match[1]}=[masked]" if secret else match[0]
 
     url = re.sub(r"(?<=://)[^/?#]*@", "[masked]@", url, count=1)
-    url = redactor.text(re.sub(r"(?<=[?&])([^=&#]+)=[^&#]*", masked, url))
+    url = redactor.text(re.sub(r"(?<=[?&#])([^=&#]+)=[^&#]*", masked, url))
     # Percent-encoding hides a secret from the mask, but not from a reader.
     plain = unquote_plus(url)
     return redactor.text(plain) if redactor.known_in(plain.encode(errors="replace")) else url
 
 
 class Client:
+    """`name` is what messages call the service. `key` is sent to it, and never recorded."""
+
     def __init__(
-        self, project: Project, manners: Manners, transport: Transport, sleep: Sleep = time.sleep
+        self,
+        project: Project,
+        name: str,
+        service: Service,
+        transport: Transport,
+        sleep: Sleep = time.sleep,
+        key: str | None = None,
     ) -> None:
-        self._project, self._manners = project, manners
+        self._project, self._name, self._service, self._key = project, name, service, key
         self._transport, self._sleep = transport, sleep
         self.redactor = Redactor()
         self.redactor.learn_folder(project.root)
 
-    def get(self, url: str, take: Callable[[Iterator[bytes]], T]) -> tuple[Answer, T]:
+    def get(self, url: str, take: Callable[[Iterator[bytes]], T]) -> tuple[Response, T]:
         """`take` reads the body to its end, and starts afresh if it is called again."""
-        name, attempt = self._manners.name, 0
+        name, attempt = self._name, 0
         while True:
             try:
                 return self._paced(url, take)
@@ -107,32 +98,32 @@ class Client:
             self._project.tell(f"{name}: {reason}. Trying again in {wait:.3g} s.")
             self._sleep(wait)
 
-    def _paced(self, url: str, take: Callable[[Iterator[bytes]], T]) -> tuple[Answer, T]:
+    def _paced(self, url: str, take: Callable[[Iterator[bytes]], T]) -> tuple[Response, T]:
         """One request at a time to a service, from all of a project's processes together."""
-        if not self._manners.interval:
-            return self._once(url, take)
-        path = os.path.join(self._project.store, f"pace-{self._manners.name}")
+        if not (pause := self._service.interval):
+            return self._receive(url, *self._follow(url), take)
+        path = os.path.join(self._project.store, f"pace-{self._name}")
         is_first = not os.path.exists(path)
         with locked(path):
-            pause = self._manners.interval
             if not is_first and (wait := os.stat(path).st_mtime - time.time()) > 0:
                 self._sleep(min(wait, LONGEST_WAIT))
             try:
-                answer, taken = self._once(url, take)
-                pause = max(pause, _asked_pause(answer.headers))
-                return answer, taken
+                key = f"&{urlencode({'api_key': self._key})}" if self._key else ""
+                reply, final = self._follow(url + key)
+                pause = max(pause, _asked_pause(reply.headers))
+                return self._receive(url, reply, final, take)
             finally:
                 with suppress(PermissionError):
                     os.utime(path, (time.time(), time.time() + pause))
 
-    def _once(self, url: str, take: Callable[[Iterator[bytes]], T]) -> tuple[Answer, T]:
-        manners = self._manners
-        reply, final = self._follow(url + (f"&{urlencode(manners.key)}" if manners.key else ""))
-        if reply.status not in manners.answers:
+    def _receive(
+        self, url: str, reply: Reply, final: str | None, take: Callable[[Iterator[bytes]], T]
+    ) -> tuple[Response, T]:
+        if reply.status not in self._service.answers:
             reason = f"HTTP {reply.status}{_complaint(reply)}"
-            if reply.status in _PASSING + manners.busy:
+            if reply.status in _PASSING + self._service.busy:
                 raise _Passing(reason, _retry_after(reply.headers))
-            raise Refusal("fetch-refused", self.redactor.text(f"{manners.name} answered {reason}"))
+            raise Refusal("fetch-refused", self.redactor.text(f"{self._name} answered {reason}"))
         ours, theirs, sizes = blake3(), sha256(), list[int]()
 
         def hashed() -> Iterator[bytes]:
@@ -144,15 +135,16 @@ class Client:
                 yield chunk
 
         taken = take(hashed())
-        kept = {
-            n: self.redactor.text(v)[:500] for n, v in reply.headers.items() if n in _KEPT_HEADERS
-        }
+        hide = self.redactor.text
+        kept = {n: hide(v)[:500] for n, v in reply.headers.items() if n in _KEPT_HEADERS}
+        if self._service.pages_by_link and "link" in reply.headers:
+            kept["link"] = hide(reply.headers["link"])
         response = Response(
             shown(url, self.redactor), reply.status, FILE + ours.hexdigest(), theirs.hexdigest(),
             sum(sizes), "decoded_content" if reply.decoded else "response_bytes",
             final and shown(final, self.redactor), kept,
         )  # fmt: skip
-        return Answer(response, reply.headers), taken
+        return response, taken
 
     def _follow(self, url: str) -> tuple[Reply, str | None]:
         for hops in range(_REDIRECTS + 1):
@@ -164,11 +156,14 @@ class Client:
                 return reply, url if hops else None
             _complaint(reply)
             allowed = ("https:",) if url.lower().startswith("https:") else ("https:", "http:")
-            url = urljoin(url, reply.headers["location"])
+            try:
+                url = urljoin(url, reply.headers["location"])
+            except ValueError:
+                raise Refusal("fetch-refused", f"{self._name} redirects to no address") from None
             if not url.lower().startswith(allowed):
-                message = f"{self._manners.name} redirects to {shown(url, self.redactor)}"
+                message = f"{self._name} redirects to {shown(url, self.redactor)}"
                 raise Refusal("unsafe-redirect", f"{message}, which is not HTTPS")
-        raise Refusal("fetch-refused", f"{self._manners.name} redirects without end")
+        raise Refusal("fetch-refused", f"{self._name} redirects without end")
 
 
 def _chunks(reply: Reply) -> Iterable[bytes]:

@@ -6,26 +6,22 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256 as new_sha256
-from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...ledger.files import replacing, write_file
-from ...ledger.ledger import now
 from ...ledger.project import PathLike, Project
 from ...verify.claims import fetches
-from ...verify.claims.fetches import FetchDownloaded, FetchQueried, Response, records
-from ...verify.claims.fetches.records import Drift, Record
+from ...verify.claims.fetches import FetchDownloaded, FetchQueried, Response, paging, records
+from ...verify.claims.fetches.records import Drift, Page, Record
 from ...verify.claims.steps import Step, StepFinished
 from ...verify.digests import digest_of
 from ...verify.errors import BadInput, Refusal, StepsealError
 from ...verify.names import is_control_path
 from ..recording import Recording
-from .client import Client, Manners, Sleep, check_url, shown
-from .services import Page, Query, Service, service_called
+from .client import Client, Sleep, check_url, shown
+from .services import Service, service_called
 from .transport import Http, Transport
-
-MOST_RECORDS = 10_000
 
 
 class Fetched(Struct):
@@ -62,99 +58,56 @@ def query(
 ) -> Fetched:
     """Search a service. Drift is returned, never raised; with a required path missing, the step
     fails and `output` is left alone. A relative `output` starts at the project's root."""
-    service, filters = service_called(database), dict(filters or {})
-    source = _check_query(database, service, text, filters, limit, base_url)
-    secret = os.environ.get(service.key_variable or "") if source == service.base else None
-    key = {"api_key": secret} if secret else {}
-    manners = Manners(database, service.interval, service.answers, service.busy, key)
+    service = service_called(database)
+    asked = paging.Query(database, text, dict(filters or {}), limit)
+    paging.check_query(asked)
+    check_url(source := (base_url or service.base).rstrip("/"))
+    if not fetches.is_source(source):
+        raise BadInput("bad-url", "a mirror's address is https://HOST/PATH, and nothing more")
+    key = os.environ.get(service.key_variable or "") if source == service.base else None
     with ExitStack() as stack:
-        client = Client(
-            project, manners, transport or stack.enter_context(Http(decode=True)), sleep
-        )
-        hide = client.redactor.text
-        name = name or f"{database} {hide(text)}"[:80]
-        recording = stack.enter_context(_step(project, name, output))
-        asked = Query(text, filters, min(limit, service.page_size))
-        responses, pages, more = _gather(project, client, database, source, asked, limit)
-        found, drift = records.derive(database, pages, limit)
-        data = records.encode_records(found)
+        transport = transport or stack.enter_context(Http(decode=True))
+        client = Client(project, database, service, transport, sleep, key)
+        said = " ".join([source, text, *asked.filters, *asked.filters.values()])
+        if secret := client.redactor.find(said.encode()):
+            raise Refusal("credential", f"the query holds {secret}, so it is not sent")
+        recording = stack.enter_context(_step(project, name or f"{database} {text}"[:80], output))
+        responses: list[Response] = []
+
+        def get(path: str) -> paging.Answer:
+            response, page = _page(project, client, database, source + path)
+            responses.append(response)
+            return page, response.headers
+
+        found = paging.gather(asked, get)
+        data, drift = records.encode_records(found.records), found.drift
         evidence = FetchQueried(
-            database, source, hide(text), {hide(k): hide(v) for k, v in filters.items()}, limit,
-            responses[0].url, now(), records.NORMALIZATION, responses,
-            fetches.combined_sha256(responses), len(found), digest_of(data),
+            database, source, text, dict(asked.filters), limit, responses[0].url,
+            recording.events[0].time, records.NORMALIZATION, responses,
+            fetches.combined_sha256(responses), len(found.records), digest_of(data),
             drift.missing_required, drift.missing_expected,
         )  # fmt: skip
-        result = StepFinished("succeeded", "declared", reported_by=check_url(source))
+        result = StepFinished("succeeded", "declared", reported_by=fetches.host_of(source))
         if drift.missing_required:
             recording.outputs.clear()
             result.status = "failed"
             result.error = f"the response lacks {', '.join(drift.missing_required)}"
         for path in recording.outputs:
             write_file(project.place(path), data)
-        return Fetched(recording.finish(result, extra=[evidence]), found, evidence, more)
+        step = recording.finish(result, extra=[evidence])
+        return Fetched(step, found.records, evidence, found.more)
 
 
-def _check_query(
-    database: str,
-    service: Service,
-    text: str,
-    filters: Mapping[str, str],
-    limit: int,
-    base_url: str | None,
-) -> str:
-    """Returns the address to ask."""
-    if not text.strip() or not "".join([text, *filters.values()]).isprintable():
-        raise BadInput("bad-query", "give a query: one line of text")
-    if not 1 <= limit <= MOST_RECORDS:
-        message = (
-            f"the limit is from 1 to {MOST_RECORDS:,}. For more, fetch a bulk file by its URL."
-        )
-        raise BadInput("bad-limit", message)
-    for name in filters:
-        if not (service.filters and re.fullmatch(service.filters, name)):
-            raise BadInput("bad-filter", f"{database} has no filter called {name}")
-    source = (base_url or service.base).rstrip("/")
-    is_local = check_url(source) in ("localhost", "127.0.0.1", "::1")
-    if not (source.startswith("https://") or is_local) or re.search("[@?#]", source):
-        raise BadInput("bad-url", "a mirror's address is https://HOST/PATH, and nothing more")
-    return source
-
-
-def _gather(
-    project: Project, client: Client, database: str, source: str, asked: Query, limit: int
-) -> tuple[list[Response], list[Any], bool]:
-    responses: list[Response] = []
-    pages: list[Any] = []
-    ids, idle = set[str](), 0
-    pager = service_called(database).pages(asked)
-    path = next(pager)
-    while True:
-        answer, body = client.get(source + path, _whole)
-        response = answer.response
-        page = records.read_page(database, body, response.status)
-        hits = records.hits_of(database, page)
-        if response.status != 200 and hits != []:
-            message = f"{database} answered HTTP {response.status} for {response.url}"
-            raise Refusal("fetch-refused", message)
-        if secret := client.redactor.known_in(body):
-            raise Refusal(
-                "credential", f"the response holds the value of {secret}, so it is not kept"
-            )
-        project.ledger.content.put(body)
-        responses.append(response)
-        pages.append(page)
-        before = len(ids)
-        ids.update(record.id for record in records.records_of(database, page))
-        try:
-            path = pager.send(Page(page, answer.headers, len(hits or ())))
-        except StopIteration:
-            return responses, pages, len(ids) > limit
-        drifted = hits != [] and records.drift(database, [page]).missing_required
-        if len(ids) >= limit or drifted:
-            return responses, pages, True
-        if (idle := 0 if len(ids) > before else idle + 1) > 2:
-            message = f"{database} promises more after {len(ids):,} records, but sends nothing new"
-            raise Refusal("fetch-failed", f"{message}. Try again later.")
+def _page(project: Project, client: Client, database: str, url: str) -> tuple[Response, Page]:
+    response, body = client.get(url, _whole)
+    page = records.read_page(database, body, response.status)
+    if not fetches.is_answer(response, page):
+        raise Refusal("fetch-refused", f"{database} answered HTTP {response.status} for {url}")
+    if secret := client.redactor.known_in(body):
+        raise Refusal("credential", f"the response holds the value of {secret}, so it is not kept")
+    project.ledger.content.put(body)
+    # The address follows from the query, which holds no secret, and a mask would hide that.
+    return structs.replace(response, url=url), page
 
 
 def _whole(chunks: Iterator[bytes]) -> bytes:
@@ -162,7 +115,7 @@ def _whole(chunks: Iterator[bytes]) -> bytes:
     for chunk in chunks:
         body += chunk
         if len(body) > fetches.LARGEST_RESPONSE:
-            raise Refusal("limit", "a response is over 100 MiB. Ask for less with --limit.")
+            raise Refusal("limit", "a response is over 32 MiB. Ask for less with --limit.")
     return bytes(body)
 
 
@@ -178,12 +131,12 @@ def download(
     sleep: Sleep = time.sleep,
 ) -> Downloaded:
     """Save a URL's bytes as `output`, which changes only once they are whole and match `sha256`."""
-    host = check_url(url)
+    check_url(url)
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
         raise BadInput("bad-digest", "a SHA-256 is 64 hex digits")
     with ExitStack() as stack:
         transport = transport or stack.enter_context(Http(decode=False))
-        client = Client(project, Manners(host), transport, sleep)
+        client = Client(project, fetches.host_of(url), Service(url), transport, sleep)
         name = name or shown(url, client.redactor).partition("?")[0][:200]
         recording = stack.enter_context(_step(project, name, output, keep))
 
@@ -197,8 +150,9 @@ def download(
                     message = f"the download's SHA-256 is {found}, not {sha256}. Nothing was saved."
                     raise Refusal("wrong-digest", message)
 
-        evidence = FetchDownloaded(response=client.get(url, save)[0].response, retrieved_at=now())
-        result = StepFinished("succeeded", "declared", reported_by=client.redactor.text(host))
+        response = client.get(url, save)[0]
+        evidence = FetchDownloaded(recording.events[0].time, response)
+        result = StepFinished("succeeded", "declared", reported_by=fetches.host_of(response.url))
         # The file of a credential is recorded by name alone, and its digests would give it away.
         secret = recording.scanner.capture(next(iter(recording.outputs))).withheld
         return Downloaded(recording.finish(result, extra=[] if secret else [evidence]), evidence)

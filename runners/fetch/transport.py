@@ -51,9 +51,8 @@ class Http:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise Refusal("bad-certificate", f"the server is not trusted: {error}") from None
             raise OSError(str(error) or type(error).__name__) from None
-        decoded = (
-            self._decode and response.headers.get("content-encoding", "identity") != "identity"
-        )
+        # One layer of these two grows a chunk a thousandfold at most. Others have no such bound.
+        decoded = self._decode and response.headers.get("content-encoding") in ("gzip", "deflate")
 
         def chunks() -> Iterator[bytes]:
             try:

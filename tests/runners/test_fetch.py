@@ -1,5 +1,6 @@
 import gzip
 import json
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -9,10 +10,10 @@ from forging import Forgery, members_of
 from hypothesis import given
 from hypothesis import strategies as st
 from science_services import serving
-from stepseal.runners.fetch import fetching
+from stepseal.runners.fetch import client, fetching
 from stepseal.runners.fetch.services import SERVICES
 from stepseal.runners.fetch.transport import Reply
-from stepseal.verify.claims.fetches import records
+from stepseal.verify.claims.fetches import LARGEST_RESPONSE, paging, records
 
 ACCESSION = "results.[].primaryAccession"
 
@@ -44,7 +45,7 @@ def problems(project, **what):
 
 @pytest.mark.parametrize("database", SERVICES)
 def test_every_page_is_followed_kept_and_derived_again(project, server, ask, database):
-    server.total = 2 * SERVICES[database].page_size + 1
+    server.total = 2 * paging.PAGING[database].page_size + 1
     fetched = ask(database, limit=5000)
     assert len({record.id for record in fetched.records}) == server.total
     assert not (
@@ -138,6 +139,12 @@ def test_passing_faults_are_retried_after_the_wait_that_was_asked_for(server, as
             "nothing new",
         ),
         ("uniprot", [(302, b"", {"Location": "/again"})] * 11, "fetch-refused", "without end"),
+        (
+            "uniprot",
+            [(200, {"results": []}, {"Link": '<//[>; rel="next"'})],
+            "fetch-failed",
+            "no cursor",
+        ),
         ("uniprot", [(302, b"", {"Location": "file:///x"})], "unsafe-redirect", "not HTTPS"),
     ],
 )
@@ -227,11 +234,15 @@ def test_a_fetch_that_misstates_its_responses_fails_claims(project, ask):
     assert problems(project, paths="out.json") == set()
     for code, lie in [
         ("false-records", {"count": 4}),
-        ("false-records", {"limit": 2, "count": 2}),
         ("false-drift", {"missing_expected": ["x"]}),
         ("false-response", {"response_sha256": "0" * 64}),
-        ("false-response", {"source": "https://rest.uniprot.org"}),
-        ("false-response", {"responses": []}),
+        ("false-request", {"limit": 2, "count": 2}),
+        ("false-request", {"source": "https://rest.uniprot.org"}),
+        ("false-request", {"responses": []}),
+        ("false-request", {"query": "glucagon"}),
+        ("false-request", {"filters": {"organism_id": "9606"}}),
+        ("false-request", {"request_url": "https://rest.uniprot.org/"}),
+        ("false-request", {"retrieved_at": "2001-01-01T00:00:00.000000Z"}),
         ("cannot-derive", {"normalization_version": 2}),
     ]:
         forgery = Forgery("out.zip")
@@ -240,20 +251,93 @@ def test_a_fetch_that_misstates_its_responses_fails_claims(project, ask):
         assert code in {problem.code for problem in verdict.problems}, lie
 
 
-KEYS = ["results", "result", "uids", "uid", "id", "esearchresult", "idlist", "molecules", "1"]
+def forged(project, lie):
+    lie(forgery := Forgery("out.zip"))
+    verdict = stepseal.verify_bundle(forgery.write("forged.zip", project.ledger.key))
+    return {problem.code for problem in verdict.problems if problem.check[0] != "T"}
+
+
+def test_pages_cannot_be_dropped_added_or_put_down_to_another_host(project, server, ask):
+    server.total = 150
+    ask("openalex", limit=1000, filters={"b": "1", "a": "2"})
+    assert problems(project, paths="out.json") == set()
+
+    def pages(forgery):
+        return forgery.bodies("fetch.queried")[0]["responses"]
+
+    for lie in (
+        lambda f: pages(f).pop(),
+        lambda f: pages(f).append(pages(f)[0]),
+        lambda f: f.bodies("step.finished")[0].update(reported_by="api.openalex.org"),
+    ):
+        assert "false-request" in forged(project, lie)
+    assert forged(project, lambda f: pages(f)[0].update(bytes=1 << 30)) == {"response-absent"}
+    relabel = forged(project, lambda f: f.bodies("step.started")[0].update(kind="source"))
+    assert relabel == {"fetch-malformed"}
+
+
+def test_the_sha256_of_a_download_is_checked_at_any_size(project, server, monkeypatch):
+    monkeypatch.setattr("stepseal.verify.claims.fetches.LARGEST_RESPONSE", 1)
+    server.script = [(200, b"whole", {})]
+    url = server.url.replace("//", "//me:secret@")
+    fetching.download(project, f"{url}/a#access_token=abc123", "a.bin")
+    assert problems(project, paths="a.bin") == set()
+    assert b"=abc123" not in members_of("out.zip")["events.jsonl"]
+    assert forged(
+        project, lambda f: f.bodies("fetch.downloaded")[0]["response"].update(sha256="0" * 64)
+    ) == {"false-response"}
+
+
+def test_entries_without_an_id_are_drift_on_arxiv_too(server, ask):
+    feed = b'<feed xmlns="http://www.w3.org/2005/Atom"><entry><id>x</id></entry></feed>'
+    server.script = [(200, feed, {})]
+    assert ask("arxiv").evidence.missing_required == ["feed.[].id"]
+
+
+def test_a_response_or_query_over_its_limit_is_refused_quickly(alice, server):
+    capped = f"ulimit -v 524288 -t 2; stepseal fetch pdb --base-url {server.url}"
+    packed = gzip.compress(b" " * (LARGEST_RESPONSE + 1), 1)
+    server.script = [(200, packed, {"Content-Encoding": "gzip"})]
+    assert "over 32 MiB" in alice.sh(f"{capped} x", status=1).stderr
+    assert "at most 8,000" in alice.sh(f"{capped} {'x' * 8001}", status=2).stderr
+
+
+KEYS = [
+    "results", "result", "uids", "uid", "id", "esearchresult", "idlist", "molecules", "1", "count",
+    "ERROR", "meta", "next_cursor", "total_count", "result_set", "identifier", "9" * 5000,
+]  # fmt: skip
 DOCUMENTS = st.recursive(
-    st.none() | st.integers() | st.sampled_from(KEYS),
+    st.none() | st.integers() | st.floats() | st.sampled_from(KEYS),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner),
+    max_leaves=8,
+).map(lambda document: json.dumps(document).encode())
+ATOM = [
+    "<entry>",
+    "</entry>",
+    "<id>/abs/1</id>",
+    "<id>/api/errors</id>",
+    "<author><name/></author>",
+]
+FEEDS = st.lists(st.sampled_from(ATOM)).map(
+    lambda parts: f'<feed xmlns="http://www.w3.org/2005/Atom">{"".join(parts)}</feed>'.encode()
+)
+HEADERS = st.dictionaries(
+    st.sampled_from(["link", "retry-after", "x-ratelimit-reset", "x-ratelimit-remaining"]),
+    st.text() | st.sampled_from(["0", "<?cursor=%ff>; rel=next", "1 Jan 99999 0:0", "9" * 400]),
 )
 
 
-@given(DOCUMENTS)
-def test_any_response_gives_records_or_drift(document):
+@given(DOCUMENTS | FEEDS | st.binary(), HEADERS, st.text(min_size=1))
+def test_any_response_gives_records_drift_or_a_refusal(body, headers, text):
+    assert 0 <= client._asked_pause(headers) <= client.LONGEST_WAIT
+    assert (client._retry_after(headers) or 0) >= 0
     for database in SERVICES:
-        page = records.read_page(database, json.dumps(document).encode())
-        found, drift = records.derive(database, [page], 10)
-        assert len(json.loads(records.encode_records(found))) == len(found)
-        assert found or drift.missing_required or records.hits_of(database, page) == []
+        page = records.read_page(database, body)
+        with suppress(stepseal.StepsealError):
+            paging.check_query(query := paging.Query(database, text, {}, 10))
+            found = paging.gather(query, lambda _, page=page: (page, headers))
+            assert len(json.loads(records.encode_records(found.records))) == len(found.records)
+            assert found.records or found.drift.missing_required or page.hits == 0
 
 
 @pytest.mark.parametrize("status", [204, 404, 500])
@@ -274,8 +358,10 @@ def test_an_error_page_is_no_result(project, server, ask, status):
 def test_a_secret_of_the_project_is_in_no_recorded_address_or_query(project, server, ask):
     secret = "Zq81LmXw7Tn4/Vb29+Kd="
     Path(".env").write_text(f"LAB_TOKEN={secret}\n")
-    ask(text=f"{'x' * 60} {secret}")
+    with pytest.raises(stepseal.Refusal, match=r"LAB_TOKEN.* is not sent"):
+        ask(text=f"{'x' * 60} {secret}")
+    assert server.requests == []
     server.script = [(200, b"page", {})]
     fetching.download(project, f"{server.url}/{secret}/a", "a.bin")
-    assert problems(project, paths=["out.json", "a.bin"]) == set()
+    assert problems(project, paths="a.bin") == set()
     assert secret[:10].encode() not in members_of("out.zip")["events.jsonl"]

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
 
-NORMALIZATION = 1
+NORMALIZATION, MOST_RECORDS = 1, 10_000
+_ERRORS = {"clinvar": "search.ERROR", "arxiv": "error"}
 _ATOM = "{http://www.w3.org/2005/Atom}"
 
 
@@ -29,6 +31,8 @@ class Shape(Struct):
     type: str
     attributes: dict[str, str]
     expected: tuple[str, ...] = ()
+    onward: str = ""
+    """Where a page gives the number of all hits, or the way to the next page."""
 
     def path(self, field: str) -> str:
         return ".".join(filter(None, [self.hits, "[]", field]))
@@ -46,7 +50,7 @@ SHAPES = {
     ),
     "pdb": Shape(
         "result_set", "identifier", (), "https://www.rcsb.org/structure/", "structure",
-        {"score": "score"},
+        {"score": "score"}, onward="total_count",
     ),
     "ensembl": Shape(
         "", "id", (), "https://www.ensembl.org/id/", "genomic_feature", {"feature": "type"}
@@ -57,13 +61,14 @@ SHAPES = {
         {"molecule_type": "molecule_type", "max_phase": "max_phase",
          "smiles": "molecule_structures.canonical_smiles",
          "inchi_key": "molecule_structures.standard_inchi_key"},
+        onward="page_meta.next",
     ),
     "clinvar": Shape(
         "result", "uid", ("title",), "https://www.ncbi.nlm.nih.gov/clinvar/variation/", "variant",
         {"accession": "accession", "genes": "genes.[].symbol",
          "classification": "germline_classification.description",
          "review_status": "germline_classification.review_status"},
-        ("title",),
+        ("title",), "search.count",
     ),
     "pubchem": Shape(
         "PropertyTable.Properties", "CID", ("Title", "IUPACName"),
@@ -75,10 +80,11 @@ SHAPES = {
         "results", "id", ("display_name", "title"), "", "work",
         {"doi": "doi", "year": "publication_year", "cited_by": "cited_by_count",
          "authors": "authorships.[].author.display_name"},
+        onward="meta.next_cursor",
     ),
     "arxiv": Shape(
         "feed", "id", ("title",), "https://arxiv.org/abs/", "preprint",
-        {"authors": "authors.[]", "published": "published", "summary": "summary"},
+        {"authors": "authors.[]", "published": "published", "summary": "summary"}, onward="total",
     ),
 }  # fmt: skip
 
@@ -86,6 +92,20 @@ SHAPES = {
 class Drift(Struct):
     missing_required: list[str]
     missing_expected: list[str]
+
+
+class Page(Struct):
+    """All that is taken from one response."""
+
+    hits: int | None
+    """None if it has no list of hits, which is not the same as an empty one."""
+    records: list[Record]
+    filled: list[str]
+    """The expected paths that have a value."""
+    onward: str
+    ids: list[str]
+    """What a search found, if its records come with the next request."""
+    error: str
 
 
 def at(value: Any, path: str) -> list[Any]:
@@ -99,7 +119,24 @@ def at(value: Any, path: str) -> list[Any]:
     return [each for each in found if each not in (None, "", [], {})]
 
 
-def read_page(database: str, body: bytes, status: int = 200) -> Any:
+def read_page(database: str, body: bytes, status: int = 200) -> Page:
+    shape, document = SHAPES[database], _document(database, body, status)
+    hits = hits_of(database, document)
+    return Page(
+        None if hits is None else len(hits),
+        list(islice(_records(shape, hits or ()), MOST_RECORDS + 1)),
+        [path for path in map(shape.path, shape.expected) if at(document, path)],
+        "".join(_texts(document, shape.onward)) if shape.onward else "",
+        _texts(document, "search.idlist.[]") if database == "clinvar" else [],
+        "".join(_texts(document, _ERRORS[database])) if database in _ERRORS else "",
+    )
+
+
+def _texts(value: Any, path: str) -> list[str]:
+    return [str(each) for each in at(value, path) if type(each) in (str, int)]
+
+
+def _document(database: str, body: bytes, status: int) -> Any:
     """One response as plain values, with its hits in a list. None if it cannot be read."""
     if database == "pdb" and status == 204:
         return {"result_set": []}
@@ -109,10 +146,13 @@ def read_page(database: str, body: bytes, status: int = 200) -> Any:
         return None
     if database == "pubchem" and at(page, "Fault.Code") == ["PUGREST.NotFound"]:
         return {"PropertyTable": {"Properties": []}}
-    if database == "clinvar" and _list_at(page, "esearchresult.idlist") is not None:
-        return {"result": [], "search": page["esearchresult"]}
-    if database == "clinvar" and (uids := at(page, "result.uids.[]")):
-        summaries = [page["result"].get(str(uid)) for uid in uids]
+    if database == "clinvar" and (search := at(page, "esearchresult")):
+        return {
+            "result": None if _list_at(search[0], "idlist") is None else [],
+            "search": search[0],
+        }
+    if database == "clinvar" and (uids := dict.fromkeys(_texts(page, "result.uids.[]"))):
+        summaries = [page["result"].get(uid) for uid in uids]
         return {"result": [None if at(each, "error") else each for each in summaries]}
     return page
 
@@ -142,42 +182,31 @@ def _list_at(page: Any, path: str) -> list[Any] | None:
 
 
 def hits_of(database: str, page: Any) -> list[Any] | None:
-    """None if the page has no list of hits, which is not the same as an empty one."""
     return _list_at(page, SHAPES[database].hits)
 
 
-def drift(database: str, pages: Sequence[Any]) -> Drift:
+def drift(database: str, pages: Sequence[Page]) -> Drift:
     """Declared paths that have no value: a required one on any page, an expected one on all."""
     shape = SHAPES[database]
-    sound = all(any(records_of(database, page)) for page in pages)
-    if database == "arxiv":  # Atom has no required paths, but it has to be a feed.
-        sound = all(hits_of(database, page) is not None for page in pages)
-    required = [] if sound else [shape.hits if database == "arxiv" else shape.path(shape.id)]
+    # Atom requires no entry.
+    sound = all(page.records or (database, page.hits) == ("arxiv", 0) for page in pages)
     expected = map(shape.path, shape.expected if pages else ())
-    return Drift(required, [p for p in expected if not any(at(page, p) for page in pages)])
+    unfilled = [path for path in expected if not any(path in page.filled for page in pages)]
+    return Drift([] if sound else [shape.path(shape.id)], unfilled)
 
 
-def derive(database: str, pages: Sequence[Any], limit: int) -> tuple[list[Record], Drift]:
-    """A page on which the service says that nothing matches is no drift."""
-    found: dict[str, Record] = {}
-    for page in pages:
-        for record in records_of(database, page):
-            found.setdefault(record.id, record)
-    telling = [page for page in pages if hits_of(database, page) != []]
-    return list(found.values())[:limit], drift(database, telling)
-
-
-def records_of(database: str, page: Any) -> Iterable[Record]:
-    shape = SHAPES[database]
-    for hit in hits_of(database, page) or ():
-        for id_ in (str(each) for each in at(hit, shape.id) if type(each) in (str, int)):
+def _records(shape: Shape, hits: Iterable[Any]) -> Iterable[Record]:
+    seen: set[str] = set()
+    for hit in hits:
+        for id_ in set(_texts(hit, shape.id)) - seen:
+            seen.add(id_)
             titles = (each for path in shape.titles for each in at(hit, path) if type(each) is str)
             attributes = {
                 name: values if "[]" in path else values[0]
                 for name, path in shape.attributes.items()
                 if (values := [v for v in at(hit, path) if type(v) not in (list, dict)])
             }
-            url = shape.url + re.sub(r"[^\w./:-]", "", id_)
+            url = shape.url + re.sub(r"[^A-Za-z0-9_./:-]", "", id_)
             yield Record(id_, next(titles, id_), url, shape.type, attributes)
 
 
