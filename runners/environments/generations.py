@@ -116,7 +116,7 @@ def why_unusable(project: Project, generation: Generation) -> str | None:
 
 def list_generations(project: Project, name: str | None = None) -> list[Listed]:
     """Every build, by environment and oldest first. What a crash left behind is a `leftover`."""
-    found = builds(project.ledger, name)
+    found = builds(project.ledger, name and check_name(name))
     if name and not found:
         raise unknown(name)
     serving = {each: current(project, each) for each in {building.name for _, building in found}}

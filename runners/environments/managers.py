@@ -24,9 +24,18 @@ _PACKAGE_URL = r"(?:https|file)://[^\s#]+\.(?:conda|tar\.bz2)#(?:sha256:)?[0-9a-
 
 
 class BuildFailed(Refusal):
-    def __init__(self, message: str, log: bytes = b"") -> None:
-        super().__init__("build-failed", message)
-        self.log = log
+    """`reason` is in our own words, so it can go in an event. The message adds the log's end."""
+
+    def __init__(self, reason: str, log: bytes = b"") -> None:
+        said = " ".join(log.decode(errors="replace").split())[-600:]
+        super().__init__("build-failed", f"{reason}: {said}" if said else reason)
+        self.reason, self.log = reason, log
+
+
+def masked(text: bytes) -> bytes:
+    """Indexes also take a token as the user's name in an address, and conda takes one after /t/."""
+    text = re.sub(rb"(https?://)[^\s/@:$]+@", rb"\1[masked]@", Redactor().mask(text))
+    return re.sub(rb"(https?://[^\s/]+/t/)[\w-]+/", rb"\1[masked]/", text)
 
 
 def _call(argv: Sequence[str], cwd: str, env: Mapping[str, str] | None = None) -> str:
@@ -35,9 +44,8 @@ def _call(argv: Sequence[str], cwd: str, env: Mapping[str, str] | None = None) -
         capture_output=True, check=False,
     )  # fmt: skip
     if done.returncode:
-        log = LogBuffer(Redactor(), done.stdout + done.stderr).result()[0]
-        said = " ".join(log.decode(errors="replace").split())[-600:]
-        raise BuildFailed(said or f"{os.path.basename(argv[0])} exited {done.returncode}", log)
+        log = LogBuffer(Redactor(), masked(done.stdout + done.stderr)).result()[0]
+        raise BuildFailed(f"{os.path.basename(argv[0])} exited {done.returncode}", log)
     return done.stdout.decode(errors="replace")
 
 
@@ -72,7 +80,7 @@ class Uv:
         command += [_beside(prefix, "requirements.in", _anchored(wanted, spec.folder))]
         command += ["-c", _beside(prefix, "constraints.in", limits)] if limits else []
         lock = _call(command, spec.folder)
-        self._install(prefix, _sources(spec) + lock, spec.folder, "--compile-bytecode")
+        self._install_own(prefix, lock, spec, "--compile-bytecode")
         return lock
 
     def rebuild(self, lock: str, prefix: str, version: str | None, own: Spec | None) -> None:
@@ -87,7 +95,15 @@ class Uv:
             # A source package would run as it builds, and a `.pth` file as Python compiles.
             self._install(prefix, lock, folder, "--only-binary", ":all:", "--no-compile-bytecode")
         else:
-            self._install(prefix, _sources(own) + lock, own.folder)
+            self._install_own(prefix, lock, own)
+
+    def _install_own(self, prefix: str, lock: str, spec: Spec, *options: str) -> None:
+        # Locking replaces the spec's own hashes with the index's, so they are held to here.
+        if hashed := "".join(line for line in spec.text.splitlines(True) if "--hash" in line):
+            without_extras = re.sub(r"(?m)^([\w.-]+) *\[[^\]\n]*\]", r"\1", hashed)
+            options += ("-c", _beside(prefix, "hashes.txt", without_extras))
+        sources = _anchored("".join(re.findall(_SOURCES, spec.text)), spec.folder)
+        self._install(prefix, sources + lock, spec.folder, *options)
 
     def _create(self, prefix: str, python: str, cwd: str) -> None:
         options = ["-q", "--no-project", "--relocatable", f"--python={python}"]
@@ -105,13 +121,11 @@ def _anchored(text: str, folder: str) -> str:
     from pathlib import Path
 
     def in_full(match: re.Match[str]) -> str:
-        return match[0] if "://" in match[1] else f"--find-links {Path(folder, match[1]).as_uri()}"
+        if "://" in match[1] or "${" in match[1]:
+            return match[0]
+        return "--find-links " + Path(folder, match[1].strip("\"'")).as_uri()
 
     return re.sub(r"(?m)^(?:-f|--find-links)[ =]*(.+)$", in_full, text)
-
-
-def _sources(spec: Spec) -> str:
-    return _anchored("".join(re.findall(_SOURCES, spec.text)), spec.folder)
 
 
 class Micromamba:
@@ -130,7 +144,8 @@ class Micromamba:
         urls = [line.strip() for line in listed.splitlines() if "://" in line]
         for url in urls:
             if not re.search(r"#(?:sha256:)?[0-9a-f]{64}\Z", url):
-                raise BuildFailed(f"the channel gives no SHA-256 for {url}, so it cannot be locked")
+                package = url.rpartition("/")[2]
+                raise BuildFailed(f"{package} cannot be locked: its channel gives no SHA-256")
         return "".join(f"{line}\n" for line in ["@EXPLICIT", *urls])
 
     def rebuild(self, lock: str, prefix: str, version: str | None, own: Spec | None) -> None:

@@ -27,7 +27,7 @@ from ...verify.names import native, recordable
 from .. import context
 from . import generations
 from .generations import Manifest, folder_of, prefix_of
-from .managers import Builder, BuildFailed, manager_called
+from .managers import Builder, BuildFailed, manager_called, masked
 from .specs import Spec, read_spec
 
 
@@ -69,7 +69,7 @@ def plan(
 
 
 def _stored(spec: Spec) -> bytes:
-    return Redactor().mask(spec.text.encode())
+    return masked(spec.text.encode())
 
 
 def _plan(project: Project | None, name: str, path: PathLike, spec: Spec, rebuild: bool) -> Plan:
@@ -111,7 +111,8 @@ def apply(project: Project, planned: Plan, *, builder: Builder | None = None) ->
             built = _build(project, generation, spec, builder)
         except (BuildFailed, OSError, KeyboardInterrupt) as error:
             reason = Redactor().text(str(error) or "it was interrupted")
-            _give_up(project, generation, reason, getattr(error, "log", b""))
+            failure = error if isinstance(error, BuildFailed) else BuildFailed(reason)
+            _give_up(project, generation, Redactor().text(failure.reason), failure.log)
             if isinstance(error, KeyboardInterrupt):
                 raise
             return _result(project, name, now.action, generation, reason)
@@ -132,13 +133,10 @@ def _build(project: Project, generation: str, spec: Spec, builder: Builder) -> E
         raise BuildFailed("its interpreter does not start")
     _make_read_only(prefix)
     manifest = Manifest(recordable(prefix), structs.replace(spec, folder=recordable(spec.folder)))
-    write_file(os.path.join(folder, "manifest.json"), values.encode(manifest), _mode(spec))
+    mode = 0o666 if _stored(spec) == spec.text.encode() else 0o600
+    write_file(os.path.join(folder, "manifest.json"), values.encode(manifest), mode)
     os.sync()  # The switch survives a power cut, so what it points at has to as well.
-    return EnvBuilt(project.ledger.content.put(Redactor().mask(lock.encode())), interpreters)
-
-
-def _mode(spec: Spec) -> int:
-    return 0o600 if Redactor().find(spec.text.encode()) else 0o666
+    return EnvBuilt(project.ledger.content.put(masked(lock.encode())), interpreters)
 
 
 def _make_read_only(prefix: str) -> None:
@@ -152,7 +150,7 @@ def _make_read_only(prefix: str) -> None:
 
 def _give_up(project: Project, generation: str, reason: str, log: bytes = b"") -> None:
     shutil.rmtree(folder_of(project.store, generation), ignore_errors=True)
-    stored = project.ledger.content.put(Redactor().mask(log)) if log else None
+    stored = project.ledger.content.put(masked(log)) if log else None
     project.ledger.append([EnvFailed(reason, stored)], generation)
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 import subprocess
@@ -40,6 +41,16 @@ def version_in(person):
 
 def states(person):
     return [each["state"] for each in person.json("env list")["generations"]]
+
+
+def test_the_hashes_in_a_spec_are_enforced(alice):
+    right = hashlib.sha256(next(alice.folder.glob("wheels/tiny-1-*")).read_bytes()).hexdigest()
+    pinned = "--no-index\n-f 'wheels'\ntiny[x]==1 ; python_version > '3' \\\n  --hash=sha256:{}\n"
+    alice.write("pinned.txt", pinned.format("0" * 64))
+    assert "hashes" in alice.json("env apply lab pinned.txt", status=1)["error"]
+    assert alice.json("env list")["generations"][0]["note"] == "uv exited 2"
+    alice.write("pinned.txt", pinned.format(right))
+    assert alice.json("env apply lab pinned.txt")["ok"]
 
 
 def test_plan_apply_fail_and_roll_back(alice):

@@ -1,9 +1,12 @@
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import stepseal
 from forging import Forgery, members_of
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from stepseal.runners.environments import generations, managers
 from stepseal.runners.environments.specs import read_spec
 from stepseal.runners.environments.transactions import apply, plan, rollback
@@ -43,7 +46,8 @@ def test_a_generation_whose_interpreter_does_not_start_is_never_current(project)
 
 
 def test_a_password_in_a_spec_is_not_recorded(project):
-    applied(project, "--index-url https://me:hunter2hunter2@example.org/simple\na\n")
+    logins = ["me:hunter2hunter2@example.org", "hunter2@example.org", "example.org/t/hunter2"]
+    applied(project, "".join(f"-f https://{login}/simple\n" for login in logins))
     stepseal.export([], "all.zip", steps=["lab"], everything=True, project=project)
     assert not any(b"hunter2" in data for data in members_of("all.zip").values())
 
@@ -51,7 +55,7 @@ def test_a_password_in_a_spec_is_not_recorded(project):
 def test_a_spec_means_the_same_however_it_is_saved(project):
     Path("clean.txt").write_text("a==1\nb\n")
     Path("inner.txt").write_text("b")
-    Path("saved.txt").write_bytes(b"\xef\xbb\xbfa==1  # why\r\n\r\n-r inner.txt")
+    Path("saved.txt").write_bytes(b"\xef\xbb\xbfa==1  # why\r\n\r\n-r 'inner.txt' \\")
     assert read_spec("saved.txt") == read_spec("clean.txt")
     Path("inner.txt").write_text("c")
     assert read_spec("saved.txt") != read_spec("clean.txt")
@@ -66,6 +70,9 @@ def test_a_spec_means_the_same_however_it_is_saved(project):
         ("pyproject.toml", "", "not a requirements file"),
         ("e.yml", "dependencies: [{pip: [a]}]", "`pip:` section"),
         ("e.yml", "channels: [a]", "dependencies"),
+        ("e.yml", "channels:\ndependencies: []", "must list packages"),
+        ("e.yml", "dependencies: [python: 3]", "not `python:`"),
+        ("r.txt", "a\0\n\0", "Save it as UTF-8"),
     ],
 )
 def test_a_spec_that_cannot_be_locked_is_refused(project, name, text, cause):
@@ -87,6 +94,46 @@ def test_a_spec_that_cannot_be_locked_is_refused(project, name, text, cause):
 def test_a_foreign_lock_holds_only_versions_and_hashes(tmp_path, line):
     with pytest.raises(stepseal.Refusal, match="more than versions with their hashes"):
         managers.Uv().rebuild(line, str(tmp_path / "env"), "3.11.0", None)
+
+
+def test_a_spec_over_a_limit_is_refused_quickly(alice):
+    for depth in range(30):
+        alice.write(f"{depth}.txt", f"-r {depth + 1}.txt\n" * 2)
+    alice.write("30.txt", "a")
+    alice.write("big.yml", "#" * ((4 << 20) + 1))
+    for spec, cause in [("0.txt", "over 100 files"), ("big.yml", "over 4 MiB")]:
+        done = alice.sh(f"ulimit -v 524288 -t 2; stepseal env plan lab {spec}", status=2)
+        assert cause in done.stderr
+
+
+PIECES = [
+    "-r",
+    "-c",
+    "-f",
+    " ",
+    "\n",
+    "\\",
+    "#",
+    "r.txt",
+    "'",
+    "dependencies:",
+    "- ",
+    "[",
+    "]",
+    ":",
+]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join))
+def test_any_text_is_a_spec_or_is_refused(tmp_path, text):
+    for name in ("r.txt", "e.yml"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        with suppress(stepseal.BadInput):
+            spec = read_spec(tmp_path / name)
+            assert "\0" not in managers._anchored(spec.text, spec.folder)
+    with suppress(stepseal.Refusal):
+        assert not managers._foreign_lines(text, managers._PIN, "pins")
 
 
 @pytest.fixture

@@ -35,10 +35,10 @@ def _build(stream: Stream, building: EnvBuilding, evidence: Evidence) -> str:
         ("Result", "built" if built else f"failed: {failed.error}" if failed else "unfinished"),
         ("Interpreters", ", ".join(f"{each.kind} {each.version}" for each in interpreters)),
     ])  # fmt: skip
-    texts = {"Spec": evidence.read(building.spec), "Lock": built and evidence.read(built.lock)}
+    named = {"Spec": building.spec, "Lock": built and built.lock, "Log": failed and failed.log}
     shown = (
         html.details(title, html.block(data.decode(errors="replace")))
-        for title, data in texts.items()
-        if data
+        for title, digest in named.items()
+        if digest and (data := evidence.read(digest))
     )
     return html.join(facts, *shown)
