@@ -35,7 +35,7 @@ def _describe(project: Project, job: Job) -> dict[str, Any]:
         "final": job.is_final,
         "exit_code": job.exit_code,
         "reason": job.reason,
-        "detail": _detail(job),
+        "detail": _detail(project, job),
         "host": job.request.host,
         "scheduler": job.request.scheduler,
         "native_id": job.native_id,
@@ -45,16 +45,17 @@ def _describe(project: Project, job: Job) -> dict[str, Any]:
     }
 
 
-def _detail(job: Job) -> str | None:
-    if job.is_final:
-        return describe_end(job.step) if job.status != "succeeded" else None
-    return job.seen[-1].detail if job.seen else None
+def _detail(project: Project, job: Job) -> str | None:
+    if job.is_final or not job.seen:
+        return describe_end(job.step) if job.reason else None
+    said = (last := job.seen[-1]).log and project.ledger.read(last.log)
+    return said.decode(errors="replace") if said else last.detail
 
 
-def _lines(job: Job) -> Iterator[str]:
+def _lines(project: Project, job: Job) -> Iterator[str]:
     short, end = job.id[:8], job.step.finished
     yield f"Job {short} ({job.step.started.name}) on {job.request.host}: {job.status}"
-    if detail := _detail(job):
+    if detail := _detail(project, job):
         yield f"  {detail}"
     yield from console.some([f"-> {path}" for path in job.featured])
     for path in end.changed[:10] if end else ():
@@ -68,7 +69,7 @@ def _lines(job: Job) -> Iterator[str]:
 
 
 def _show(project: Project, job: Job, is_good: bool) -> int:
-    console.emit(_describe(project, job), _lines(job))
+    console.emit(_describe(project, job), _lines(project, job))
     return int(not is_good)
 
 
@@ -123,7 +124,8 @@ def status(job: str | None) -> int:
         return _show(project, found, _is_well(found))
     jobs = lifecycle.poll_all(project)
     rows = [
-        (j.id[:8], j.request.host, j.status, j.step.started.name, _detail(j) or "") for j in jobs
+        (j.id[:8], j.request.host, j.status, j.step.started.name, _detail(project, j) or "")
+        for j in jobs
     ]
     console.emit(
         {"jobs": [_describe(project, each) for each in jobs]},

@@ -9,11 +9,12 @@ import msgspec
 from ...ledger.files import locked, write_file
 from ...ledger.keys import config_path, make_config_folder
 from ...verify import values
-from ...verify.errors import BadInput, Malformed, Refusal
+from ...verify.errors import BadInput, Refusal
 from ...verify.events import Data
 from ...verify.userfiles import read_text
 
 LOCAL = "local"
+_RESOURCES = r"(?:mem|cpus|gpus|ntasks)(?:-.*)?|partition|nodes|gres|constraint|time"
 
 
 class Host(Data):
@@ -38,6 +39,12 @@ def check_sbatch(options: list[str]) -> None:
             raise BadInput("bad-option", f"a job cannot be followed with {option}. Leave it out.")
 
 
+def resources_of(options: list[str]) -> dict[str, str]:
+    """What goes on record. Other options hold accounts, addresses and variables."""
+    pairs = (option.split("=", 1) for option in options)
+    return {name: value for name, value in pairs if re.fullmatch(_RESOURCES, name)}
+
+
 def _check(name: str, host: Host) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
         raise BadInput("bad-host", f"{name!r} is no name for a host. Use letters, digits and . _ -")
@@ -50,8 +57,10 @@ def _check(name: str, host: Host) -> None:
         raise BadInput("bad-host", "SSH options need a destination. Add --ssh USER@HOST.")
     if host.sbatch and host.scheduler != "slurm":
         raise BadInput("bad-host", "sbatch options are for Slurm. Add --slurm.")
-    if not host.folder or not host.folder.isprintable():
-        raise BadInput("bad-host", f"{host.folder!r} is no folder for jobs")
+    below = host.folder.removeprefix("~/")
+    if not (below and below.isprintable()) or below[0] == "~" or "$" in below:
+        message = f"{host.folder!r} is no folder for jobs. Give its full path, with no variable,"
+        raise BadInput("bad-host", f"{message} or a name below the home folder.")
     check_sbatch(host.sbatch)
 
 
@@ -59,12 +68,15 @@ def registered() -> dict[str, Host]:
     path = config_path("hosts.json")
     if not os.path.exists(path):
         return {}
+    text = read_text(path)
     try:
-        hosts = values.decode(read_text(path).encode(), dict[str, Host])
-    except Malformed as error:
+        hosts = values.decode(text.encode(), dict[str, Host])
+        for name, host in hosts.items():
+            _check(name, host)
+        if LOCAL in hosts:
+            raise BadInput("bad-host", f"{LOCAL} is built in. Give that host another name.")
+    except BadInput as error:
         raise BadInput("bad-file", f"{path}: {error}") from None
-    for name, host in hosts.items():
-        _check(name, host)
     return hosts
 
 

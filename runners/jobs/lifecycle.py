@@ -1,13 +1,10 @@
 """Submitting a job, and following it to its end from any later process."""
 
 import os
-import re
 import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
-
-from msgspec import structs
 
 from ...ledger.files import lock
 from ...ledger.project import PathLike, Project
@@ -19,20 +16,21 @@ from ...verify.claims.jobs import (
     JobObserved,
     JobRequested,
     final_status,
-    matches,
+    has_wildcard,
+    match,
     read_job,
     unmatched,
 )
 from ...verify.claims.steps import Log, Output, StepFinished
 from ...verify.errors import BadInput, Refusal, StepsealError
-from ...verify.names import is_control_path, is_outside, is_within, native, parents
+from ...verify.names import is_control_path, is_outside, native, parents
 from ..local import default_name, named_files  # pyright: ignore[reportPrivateUsage]
 from ..logs import LogBuffer
 from ..process import child_environment
 from ..recording import Recording, wrote_events
 from . import secrets, transfer
-from .hosts import LOCAL, check_sbatch, find_host
-from .remote import End, Remote, batch_script, wrapper
+from .hosts import LOCAL, check_sbatch, find_host, resources_of
+from .remote import End, Remote, Silence, batch_script, wrapper
 from .shell import HostError, Shell, Unreachable
 
 HARVEST_BYTES = 10 << 30
@@ -70,14 +68,21 @@ def submit(
     )
     declared = [_inside(project, path, folder) for path in inputs]
     # An earlier result that the command names is about to be made again, and is no input.
-    named = [p for p in named_files(project, argv, folder) if p not in patterns]
-    named = [path for path in named if not any(is_within(path, each) for each in declared)]
+    made_again, sent = set(patterns), set(declared)
+    named = [p for p in named_files(project, argv, folder) if p not in made_again]
+    named = [path for path in named if sent.isdisjoint([path, *parents(path), "."])]
     recording = Recording(project, declared + named)
     scripts = {"run.sh": wrapper(argv, native(here), timeout)}
     if target.scheduler == "slurm":
         scripts["job.sbatch"] = batch_script([*target.sbatch, *sbatch], timeout)
     base = "jobs" if host == LOCAL else target.folder.removeprefix("~/").rstrip("/")
-    request = JobRequested(host, target.scheduler, f"{base}/{recording.id}", patterns)
+    resources = resources_of([*target.sbatch, *sbatch])
+    try:
+        request = JobRequested(
+            host, target.scheduler, f"{base}/{recording.id}", patterns, resources
+        )
+    except ValueError as error:
+        raise BadInput("bad-option", str(error)) from None
     masked = recording.redactor.command(argv)
     env = {} if target.ssh else child_environment()
     with _turn(project, recording.id):
@@ -104,7 +109,7 @@ def _launch(project: Project, job: Job, scripts: dict[str, str]) -> Job:
     remote = _remote(project, job)
     job = _note(project, job, JobObserved("staging"))
     above = [folder for pattern in job.request.outputs for folder in parents(pattern)]
-    folders = [job.step.started.cwd, *(f for f in above if not re.search(r"[*?[]", f))]
+    folders = [job.step.started.cwd, *(f for f in above if not has_wildcard(f))]
     try:
         transfer.send(project, remote, job.step.inputs, dict.fromkeys(folders), scripts)
     except (StepsealError, OSError) as error:
@@ -112,14 +117,14 @@ def _launch(project: Project, job: Job, scripts: dict[str, str]) -> Job:
     try:
         return _note(project, job, JobObserved("submitted", remote.start(), None, job.request.host))
     except Unreachable as error:
-        return _note(project, job, JobObserved("unknown", detail=str(error)))
+        return _note(project, job, Silence(str(error)))
     except HostError as error:
         # sbatch can fail after the controller has taken the job, so ask before concluding.
         found = remote.probe(was_sent=True)
         if isinstance(found, End) and found.event.ending == "not_started":
             found.error = str(error)
-        elif isinstance(found, JobObserved) and found.state == "unknown":
-            found.detail = str(error)
+        elif isinstance(found, Silence):
+            found.said = str(error)
         return _record(project, job, remote, found)
 
 
@@ -202,11 +207,7 @@ def harvest(
             return job
         sent, patterns = transfer.entries_of(project, job.step.inputs), job.request.outputs
         made = [path for path in transfer.written(remote, sent) if "__pycache__/" not in path]
-        wanted = [
-            path
-            for path in made
-            if (any(matches(each, path) for each in patterns) if patterns else path not in sent)
-        ]
+        wanted = match(patterns, made)[0] if patterns else [p for p in made if p not in sent]
         logs = _logs(project, job, remote)
         outputs = _bring(project, job, remote, wanted, limit, overwrite, keep)
         left = sorted(set(made) - set(wanted))
@@ -233,7 +234,7 @@ def _bring(
     with TemporaryDirectory(".harvest", dir=os.path.join(project.store, "running")) as staging:
         staged = transfer.fetch(remote, paths, staging, limit)
         transfer.put_in_place(project, staged, overwrite=overwrite)
-    scanner = Scanner(project, keep, secrets.redactor_for(job.id))
+    scanner = Scanner(project, keep, secrets.redactor_for(project, job.id))
     artifacts = scanner.each(scanner.capture, {path: scanner.look(path) for path in paths})
     scanner.tell_unkept()
     return [Output.of(a, "declared" if job.request.outputs else "inferred") for a in artifacts]
@@ -315,33 +316,37 @@ def _remote(project: Project, job: Job) -> Remote:
     return Remote(shell, job.request.scheduler, folder_of(project, job), job.id)
 
 
-def _probe(remote: Remote, job: Job) -> JobObserved | End:
+def _probe(remote: Remote, job: Job) -> JobObserved | Silence | End:
     return remote.probe(was_sent=job.status not in ("queued", "staging"))
 
 
-def _record(project: Project, job: Job, remote: Remote, found: JobObserved | End) -> Job:
-    if isinstance(found, JobObserved):
+def _record(project: Project, job: Job, remote: Remote, found: JobObserved | Silence | End) -> Job:
+    if not isinstance(found, End):
         return _note(project, job, found)
     if found.is_clean:
         return _note(project, job, JobObserved("exited", reported_by=job.request.host))
     try:
         logs = {} if found.event.ending == "not_started" else _logs(project, job, remote)
     except (Unreachable, HostError) as error:
-        return _note(project, job, JobObserved("unknown", detail=str(error)))
+        return _note(project, job, Silence(str(error)))
     return _close(project, job, found, logs)
 
 
-def _note(project: Project, job: Job, seen: JobObserved) -> Job:
-    if seen.detail:
-        seen = structs.replace(seen, detail=secrets.redactor_for(job.id).text(seen.detail))
-    if job.seen and (job.seen[-1].state, job.seen[-1].detail) == (seen.state, seen.detail):
+def _note(project: Project, job: Job, seen: JobObserved | Silence) -> Job:
+    if isinstance(seen, Silence):
+        said = secrets.redactor_for(project, job.id).text(seen.said).encode()
+        log = project.ledger.content.put(said)
+        seen = JobObserved("unknown", detail="the host gave no answer", log=log)
+    if any(
+        (e.state, e.detail, e.log) == (seen.state, seen.detail, seen.log) for e in job.seen[-1:]
+    ):
         return job
     project.ledger.append([seen], job.id)
     return _load(project, job.id)
 
 
 def _logs(project: Project, job: Job, remote: Remote) -> dict[str, Log]:
-    redactor, logs = secrets.redactor_for(job.id), dict[str, Log]()
+    redactor, logs = secrets.redactor_for(project, job.id), dict[str, Log]()
     for name in ("stdout", "stderr"):
         size, data = remote.log(name, redactor.longest)
         buffer = LogBuffer(redactor, data)
@@ -360,7 +365,7 @@ def _close(
     outputs: Sequence[Output] = (),
     changed: Sequence[str] = (),
 ) -> Job:
-    event, error = end.event, end.error and secrets.redactor_for(job.id).text(end.error)
+    event, error = end.event, end.error and secrets.redactor_for(project, job.id).text(end.error)
     missing = unmatched(job.request.outputs, [output.path for output in outputs])
     finished = StepFinished(
         final_status(event, missing), "declared", event.exit_code, error=error,

@@ -119,6 +119,12 @@ class End(Struct):
         return self.event.ending == "exited" and self.event.exit_code == 0
 
 
+class Silence(Struct):
+    """A question that got no answer, with what ssh or the host said instead."""
+
+    said: str
+
+
 def wrapper(argv: Sequence[str], cwd: str, timeout: float | None) -> str:
     watchdog = _WATCHDOG.format(seconds=f"{timeout:f}", grace=_GRACE_SECONDS) if timeout else ""
     return _WRAPPER.format(
@@ -186,13 +192,13 @@ class Remote:
         size, _, data = self.shell.ask(self.within(script)).partition(b"\n")
         return int(_number(_text(size)) or 0), data
 
-    def probe(self, *, was_sent: bool) -> JobObserved | End:
+    def probe(self, *, was_sent: bool) -> JobObserved | Silence | End:
         """Call this only once the submitter is done: it shuts out a job that has not appeared."""
         ask = self.within((_PROBE_SLURM if self._is_slurm else _PROBE_SHELL) + _FACTS)
         try:
             answer = self.shell.ask(f"[ -d {self.quoted} ] || {{ echo gone=1; exit; }}; {ask}")
         except (Unreachable, HostError) as error:
-            return JobObserved("unknown", detail=str(error))
+            return Silence(str(error))
         lines = (line.partition("=") for line in _text(answer).splitlines())
         facts = {name: value for name, _, value in lines}
         if "gone" in facts and not was_sent:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ...ledger.files import write_file
 from ...ledger.keys import config_path
+from ...ledger.project import Project
 from ...ledger.secrets import Redactor, is_secret_name
 from ...verify import values
 
@@ -22,12 +23,13 @@ def remember(job_id: str, argv: Sequence[str], variables: dict[str, str]) -> Non
         write_file(_path(job_id), values.encode(values.tag([argv, secret])), 0o600)
 
 
-def redactor_for(job_id: str) -> Redactor:
+def redactor_for(project: Project, job_id: str) -> Redactor:
     redactor = Redactor()
     with suppress(FileNotFoundError), open(_path(job_id), "rb") as file:
         argv, secret = values.untag(values.parse(file.read()))
         redactor = Redactor({**os.environ, **secret})
         redactor.command(argv)
+    redactor.learn_folder(project.root)
     return redactor
 
 

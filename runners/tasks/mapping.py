@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +14,14 @@ from ...ledger.ledger import now
 from ...ledger.project import Project
 from ...verify import values
 from ...verify.claims.steps import Environment, Step, StepFinished, StepStarted, describe_end
-from ...verify.claims.tasks import Task, TasksPlanned, TasksSettled, read_tasks, status_of
+from ...verify.claims.tasks import (
+    Task,
+    TasksPlanned,
+    TasksSettled,
+    TaskValues,
+    read_tasks,
+    status_of,
+)
 from ...verify.errors import BadInput, Refusal
 from ...verify.events import Body
 from .. import inprocess
@@ -29,6 +36,7 @@ from .summary import summarise
 
 T = TypeVar("T")
 R = TypeVar("R")
+_VALUES_BYTES = 4 << 20
 
 
 class Results(list[R], Generic[R]):
@@ -150,25 +158,35 @@ class _Map:
 
     def record(self, batch: list[Settled]) -> None:
         """Seal a batch of results, and the steps of those that have files, in one transaction."""
-        ledger, redactor = self.project.ledger, self._whole.redactor
+        ledger = self.project.ledger
         batch.sort(key=lambda each: each.index)
         changed = self._shared.changed()
         steps = {s.index: self._step(s, changed) for s in batch if s.index in self._tasks}
-        document: list[dict[str, Any]] = []
-        for each in batch:
-            self._results[each.index] = each.value
-            entry = {"index": each.index, "item": summarise(self.items[each.index], redactor)}
-            if each.attempts[-1].outcome == "returned":
-                entry["result"] = summarise(each.value, redactor)
-            else:
-                self._failures[each.index] = _last_line(each)
-            if each.errors:
-                entry["errors"] = [redactor.text(error)[-8000:] for error in each.errors]
-            document.append(entry)
-        digest = ledger.content.put(values.encode(document))
+        parts = [(part, ledger.content.put(document)) for part, document in self._documents(batch)]
         with ledger.writing():
-            tasks = [self._task(each, steps.get(each.index)) for each in batch]
-            self._whole.append([TasksSettled(tasks, digest)])
+            for part, digest in parts:
+                tasks = [self._task(each, steps.get(each.index)) for each in part]
+                self._whole.append([TasksSettled(tasks, digest)])
+
+    def _documents(self, batch: list[Settled]) -> Iterator[tuple[list[Settled], bytes]]:
+        """The batch's values, in parts that a verifier can hold in memory."""
+        entries: list[bytes] = []
+        size = 0
+        for count, each in enumerate(batch, 1):
+            entries.append(values.encode(self._values(each)))
+            if (size := size + len(entries[-1])) > _VALUES_BYTES or count == len(batch):
+                yield batch[count - len(entries) : count], b"[%b]" % b",".join(entries)
+                entries, size = [], 0
+
+    def _values(self, settled: Settled) -> TaskValues:
+        index, redactor = settled.index, self._whole.redactor
+        errors = [redactor.text(error)[-8000:] for error in settled.errors]
+        entry = TaskValues(index, summarise(self.items[index], redactor), errors=errors)
+        if settled.attempts[-1].outcome == "returned":
+            self._results[index], entry.result = settled.value, summarise(settled.value, redactor)
+        else:
+            self._failures[index] = _last_line(settled)
+        return entry
 
     def _step(self, settled: Settled, changed: list[str]) -> tuple[list[Body], StepFinished]:
         last, whole = settled.attempts[-1], self._whole

@@ -13,12 +13,14 @@ _LARGEST = 64 << 10
 
 
 def summarise(value: object, redactor: Redactor) -> Any:
-    if type(value) in (int, float, bool, type(None)):
-        return values.tag(value)
     try:
+        if type(value) in (int, float, bool, type(None)):
+            return values.tag(value)
+        # Dask only estimates, from a sample, but spares us the encoding of what is plainly large.
         if import_module("dask.sizeof").sizeof(value) <= _LARGEST:
-            return _masked(values.tag(value), redactor)
-    except (BadInput, RecursionError):
+            if len(values.encode(plain := _masked(values.tag(value), redactor))) <= _LARGEST:
+                return plain
+    except (BadInput, ValueError, RecursionError):
         pass
     kind = type(value)
     try:

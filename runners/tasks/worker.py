@@ -16,7 +16,8 @@ def attempt(pickled: bytes, item: Any) -> tuple[str, float, str | None, Any]:
     worker, began = import_module("distributed").get_worker().address, time.perf_counter()
     try:
         value, error = _load(pickled)(item), None
-    except Exception as raised:
+    except (Exception, SystemExit) as raised:  # An exit would take the worker with it.
         frames = raised.__traceback__ and raised.__traceback__.tb_next
-        value, error = None, "".join(traceback.format_exception(None, raised, frames))
+        text = "".join(traceback.format_exception(None, raised, frames))
+        value, error = None, text.encode(errors="backslashreplace").decode()
     return worker, round(time.perf_counter() - began, 6), error, value

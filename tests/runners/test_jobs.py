@@ -1,17 +1,21 @@
 """Jobs on a local shell, a real sshd and a real Slurm."""
 
+import io
 import os
 import signal
-from contextlib import closing
+import tarfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 import stepseal
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from servers import Line, Slurm, Sshd, until
 from stepseal.ledger.keys import config_path
 from stepseal.runners.jobs import lifecycle, transfer
-from stepseal.runners.jobs.hosts import Host, add_host
-from stepseal.runners.jobs.remote import Remote
+from stepseal.runners.jobs.hosts import Host, add_host, registered
+from stepseal.runners.jobs.remote import End, Remote, _conclude
 
 SSH, SLURM = pytest.mark.needs("ssh"), pytest.mark.needs("sbatch")
 EVERYWHERE = ["local", pytest.param("ssh", marks=SSH), pytest.param("slurm", marks=SLURM)]
@@ -38,19 +42,19 @@ def line(sshd):
 
 @pytest.fixture
 def host(request, tmp_path, monkeypatch):
-    name, given = request.param, Host(folder=str(tmp_path / "far away"))
+    name, target = request.param, Host(folder=str(tmp_path / "far away"))
     if "slurm" in name:
-        given.scheduler = "slurm"
+        target.scheduler = "slurm"
         config = request.getfixturevalue("slurm").variables["SLURM_CONF"]
         monkeypatch.setenv("SLURM_CONF", config)
     if "ssh" in name:
         server = request.getfixturevalue("sshd")
-        given.ssh = server.destination
-        given.ssh_options = server.options(request.getfixturevalue("line").port)
+        target.ssh = server.destination
+        target.ssh_options = server.options(request.getfixturevalue("line").port)
         if "slurm" in name:
             server.variables["SLURM_CONF"].write_text(Path(config).read_text())
     if name != "local":
-        add_host(name, given)
+        add_host(name, target)
     return name
 
 
@@ -155,6 +159,7 @@ def test_a_connection_lost_during_the_launch_is_reconciled(
     monkeypatch.setattr(Remote, "start", start_without_an_answer)
     job = submit(project, f"echo ran >>{runs}; echo 1 >out", host, outputs=["out"])
     assert (job.status, lifecycle.poll(project, job).status) == ("unknown", "unknown")
+    assert b"did not answer" in project.ledger.read(job.seen[-1].log)
     assert lifecycle.cancel(project, job).status == "unknown"
     line.is_down, line.cut_when = False, lambda _: False
     job = finish(project, job)
@@ -215,7 +220,8 @@ def test_a_lost_controller_gives_unknown_until_it_is_back(project, host, slurm, 
 
 @on(EVERYWHERE[2:])
 def test_slurm_refusing_holding_or_cancelling_a_job(project, host, slurm):
-    refused = submit(project, "true", host, sbatch=["partition=absent"])
+    refused = submit(project, "true", host, sbatch=["partition=absent", "account=private"])
+    assert refused.request.resources == {"partition": "absent"}
     assert (refused.status, refused.reason) == ("failed", "not_started")
     assert "partition" in refused.step.finished.error
     held = lifecycle.poll(project, submit(project, "true", host, sbatch=["begin=now+1hour"]))
@@ -305,3 +311,60 @@ def test_the_submitters_secrets_are_masked_by_a_later_harvest(project, monkeypat
     assert job.step.finished.logs["stdout"].omitted > 0
     assert job.step.started.argv[-1] == "[masked]"
     assert not [name for name in os.listdir(config_path()) if name.startswith("job-")]
+
+
+def test_a_secret_that_a_job_loads_from_the_projects_file_is_masked(project):
+    Path(".env").write_text("LAB_TOKEN=only-in-the-file\n")
+    job = finish(project, submit(project, f". {project.root}/.env; echo $LAB_TOKEN"))
+    assert log(project, job, "stdout") == "${LAB_TOKEN}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"a": {"folder": "~"}}', "no folder for jobs"),
+        ('{"a": {"folder": "~/"}}', "no folder for jobs"),
+        ('{"a": {"folder": "$SCRATCH/jobs"}}', "with no variable"),
+        ('{"local": {"ssh": "lab"}}', "built in"),
+        ('\ufeff{"a": {"shh": "lab"}}\r\n', "unknown field `shh`"),
+    ],
+)
+def test_a_mistake_in_the_hosts_file_is_named(text, cause):
+    Path(config_path("hosts.json")).write_text(text, encoding="utf-8")
+    with pytest.raises(stepseal.BadInput, match=rf"hosts\.json: .*{cause}"):
+        registered()
+
+
+FACTS = "id slurm gate here alive gone exit began finished platform signalled timed_out cancelled"
+SAID = st.sampled_from(["", "0", "1", "never", "COMPLETED", "FAILED", "RUNNING"]) | st.text()
+
+
+@given(st.dictionaries(st.sampled_from(FACTS.split()), SAID))
+def test_only_an_exit_code_of_zero_is_a_clean_end(facts):
+    found = _conclude(facts, "host")
+    if isinstance(found, End) and found.is_clean:
+        assert int(facts["exit"]) == 0 and "signalled" not in facts
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["./a", "./b", "../a"]),
+            st.sampled_from([b"0", b"1", b"2", b"5", b"L", b"S", b"x"]),
+            st.binary(max_size=30),
+        ),
+        max_size=3,
+    )
+)
+def test_any_archive_gives_only_the_files_that_were_asked_for(tmp_path, members):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
+        for name, kind, data in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.size, member.linkname = kind, len(data), "./a"
+            tar.addfile(member, io.BytesIO(data))
+    asked, places = {"./a": "a", "./b": "b"}, {}
+    with suppress(stepseal.Refusal, tarfile.TarError):
+        transfer._unpack(io.BytesIO(packed.getvalue()), asked, str(tmp_path), 40, places)
+    assert places.keys() <= asked.keys() and set(os.listdir(tmp_path)) <= {"0", "1"}
+    assert sum(map(os.path.getsize, places.values())) <= 40

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -70,6 +71,33 @@ def test_a_failure_is_raised_only_after_the_rest_is_recorded(run):
     results = caught.value.results
     assert (results, outcomes(results)[0]) == ([None, 2, 1], ["raised", "raised"])
     assert [problem.code for problem in verdict_on(results).problems] == ["step-failed"]
+
+
+def test_an_exit_or_an_odd_error_fails_only_its_task(run):
+    def work(number):
+        if number == 1:
+            raise ValueError("\ud800")
+        return 10**5000 if number else sys.exit(3)
+
+    with pytest.raises(stepseal.TasksFailed, match=r"2 of 3 .* task 0: SystemExit: 3") as caught:
+        run(work, range(3))
+    assert outcomes(caught.value.results) == [["raised"], ["raised"], ["returned"]]
+    assert [p.code for p in verdict_on(caught.value.results).problems] == ["step-failed"]
+
+
+def test_a_task_that_dask_gives_up_on_is_on_record(run):
+    with pytest.raises(stepseal.TasksFailed, match="cannot pickle") as caught:
+        run(lambda _: threading.Lock(), [0])
+    assert outcomes(caught.value.results) == [["lost"]]
+    assert [p.code for p in verdict_on(caught.value.results).problems] == ["step-failed"]
+
+
+def test_many_large_values_are_kept_in_parts(run, project):
+    results = run(str.upper, ["x" * 60_000] * 100)
+    batches = results.step.stream.all(TasksSettled)
+    assert max(len(project.ledger.read(batch.values)) for batch in batches) < 5 << 20
+    assert [entry["result"] for entry in recorded(project, results)] == results
+    assert verdict_on(results).ok
 
 
 def test_each_tasks_files_have_a_lineage_of_their_own(run, project):

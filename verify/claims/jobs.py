@@ -1,19 +1,22 @@
 """A job's events, which sit in its step's stream, and the state that follows from them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from msgspec import Struct
 
+from ..digests import FileDigest
 from ..errors import Problem
 from ..events import Body, Stream
 from ..evidence import Evidence
-from ..names import is_within
+from ..names import is_outside, is_valid, parents
 from .steps import Status, Step, read_step
 
 LiveState = Literal["staging", "submitted", "running", "exited", "unknown"]
 Ending = Literal["exited", "timed_out", "cancelled", "stopped", "not_started", "abandoned"]
+MOST_WILDCARDS, LONGEST_WILDCARD = 100, 500
 
 
 class JobRequested(Body):
@@ -25,15 +28,30 @@ class JobRequested(Body):
     scheduler: Literal["shell", "slurm"]
     folder: str
     outputs: list[str] = []
+    resources: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not all(is_valid(pattern) and not is_outside(pattern) for pattern in self.outputs):
+            raise ValueError("an output is not a normalised path inside the project")
+        wild = list(filter(has_wildcard, self.outputs))
+        if len(wild) > MOST_WILDCARDS or any(len(each) > LONGEST_WILDCARD for each in wild):
+            message = f"a job takes at most {MOST_WILDCARDS} outputs with wildcards"
+            raise ValueError(f"{message}, each of up to {LONGEST_WILDCARD} characters")
 
 
 class JobObserved(Body):
+    """`detail` is in our own words. What ssh or the host said is in `log`."""
+
     TYPE = "job.observed"
 
     state: LiveState
     native_id: str | None = None
     detail: str | None = None
     reported_by: str | None = None
+    log: FileDigest | None = None
+
+    def attachments(self) -> Iterable[tuple[str, str]]:
+        return [("host-error", self.log)] if self.log else []
 
 
 class JobEnded(Body):
@@ -101,10 +119,12 @@ def read_job(stream: Stream) -> Job | None:
     return Job(step, request, stream.all(JobObserved), stream.last(JobEnded))
 
 
-def matches(pattern: str, path: str) -> bool:
-    """Whether `pattern` names `path` or a folder above it. Only `**` crosses a slash."""
-    if is_within(path, pattern):
-        return True
+def has_wildcard(pattern: str) -> bool:
+    return re.search(r"[*?[]", pattern) is not None
+
+
+def _glob_matches(pattern: str, path: str) -> bool:
+    """Only `**` crosses a slash."""
     names = path.split("/")
     reached = {0}
     for part in pattern.split("/"):
@@ -117,8 +137,23 @@ def matches(pattern: str, path: str) -> bool:
     return True
 
 
+def match(patterns: Iterable[str], paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The paths that a pattern names, or lie in a folder that it names; and the idle patterns."""
+    idle = dict.fromkeys(patterns)
+    literal, wild = set(idle), list(filter(has_wildcard, idle))
+    found: list[str] = []
+    for path in paths:
+        hits = literal.intersection([path, *parents(path), "."])
+        hits.update(pattern for pattern in wild if _glob_matches(pattern, path))
+        if hits and not is_outside(path):
+            found.append(path)
+            for pattern in hits:
+                idle.pop(pattern, None)
+    return found, list(idle)
+
+
 def unmatched(patterns: Iterable[str], paths: list[str]) -> list[str]:
-    return [pattern for pattern in patterns if not any(matches(pattern, path) for path in paths)]
+    return match(patterns, paths)[1]
 
 
 def final_status(ended: JobEnded, unharvested: list[str]) -> Status:
@@ -138,7 +173,10 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
         return
     if job.ended and types[-1] != JobEnded.TYPE:
         yield Problem("C7", "job-malformed", stream.label, "it goes on after its end")
-    finished = job.step.finished
+    started, finished = job.step.started, job.step.finished
+    if started.kind != "job" or (finished and finished.inputs_known != "declared"):
+        message = "a job is a step of that kind, whose inputs are declared"
+        yield Problem("C7", "job-malformed", stream.label, message)
     if finished is None:
         return
     if job.ended is None:
@@ -147,6 +185,10 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
     status = final_status(job.ended, job.unharvested)
     if (finished.status, finished.exit_code) != (status, job.ended.exit_code):
         message = f"by its events it is {status}, with exit code {job.ended.exit_code}"
+        yield Problem("C7", "job-wrong-result", stream.label, message)
+    is_clean = (job.ended.ending, job.ended.exit_code) == ("exited", 0)
+    if job.featured != (match(job.request.outputs or ["."], job.featured)[0] if is_clean else []):
+        message = "it has an output that it cannot have harvested"
         yield Problem("C7", "job-wrong-result", stream.label, message)
     from_host = job.ended.ending not in ("not_started", "abandoned")
     if from_host and {job.ended.reported_by, finished.reported_by} != {job.request.host}:

@@ -1,10 +1,13 @@
 """The tasks of a map, which sit in its step's stream, and what follows from them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
+from msgspec import UNSET
+
+from .. import values
 from ..digests import FileDigest, Size
-from ..errors import Problem
+from ..errors import Malformed, Problem
 from ..events import Body, Data, Ref, Stream
 from ..evidence import Evidence
 from .lineage import step_of
@@ -27,6 +30,15 @@ class Task(Data, gc=False):
     step: Ref | None = None
 
 
+class TaskValues(Data):
+    """One item of the JSON list that `TasksSettled.values` names."""
+
+    index: Size
+    item: Any
+    result: Any = UNSET
+    errors: list[str] = []
+
+
 class TasksPlanned(Body):
     TYPE = "task.planned"
 
@@ -36,8 +48,6 @@ class TasksPlanned(Body):
 
 
 class TasksSettled(Body):
-    """`values` is a JSON list with each of these tasks' item, result and errors."""
-
     TYPE = "task.settled"
 
     tasks: list[Task]
@@ -64,7 +74,7 @@ def status_of(attempts: list[Attempt], step_status: str | None) -> Literal["succ
 def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
     step, plans, where = step_of(stream, evidence), stream.all(TasksPlanned), stream.label
     first = next((body for body in stream.bodies() if body.TYPE.startswith("task.")), None)
-    if step is None or len(plans) != 1 or first is not plans[0]:
+    if step is None or step.started.kind != "map" or len(plans) != 1 or first is not plans[0]:
         yield Problem("C7", "map-malformed", where, "a map is a step that plans once, first")
         return
     plan, tasks = plans[0], read_tasks(stream)
@@ -74,6 +84,9 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
     if wrong := [task.index for task in tasks if not _follows(task, plan, evidence)]:
         message = f"the result of task {wrong[0]} does not follow from its attempts"
         yield Problem("C7", "task-wrong-result", where, message)
+    if not all(_values_agree(batch, evidence) for batch in stream.all(TasksSettled)):
+        message = "the items, results and errors that it holds are not those of its attempts"
+        yield Problem("C7", "task-wrong-values", where, message)
     owned = [found[0].key for task in tasks if task.step and (found := evidence.find(task.step))]
     if len({stream.key, *owned}) != len(owned) + 1:
         yield Problem("C7", "task-repeated", where, "a task's step is not its own")
@@ -91,4 +104,31 @@ def _follows(task: Task, plan: TasksPlanned, evidence: Evidence) -> bool:
         return task.status == status_of(task.attempts, None)
     found = evidence.find(task.step)
     step = step_of(found[0], evidence) if found else None
-    return step is not None and task.status == status_of(task.attempts, step.status)
+    if step is None or step.started.kind != "task" or step.finished is None:
+        return False
+    # The step can be exported alone, so it must not pass where the task did not.
+    said = step.status, step.finished.reported_by
+    derived = status_of(task.attempts, step.status), task.attempts[-1].reported_by
+    return said == derived and task.status == step.status
+
+
+def _values_agree(batch: TasksSettled, evidence: Evidence) -> bool:
+    """Values that were left out state nothing, and no status is derived from them."""
+    try:
+        stated = evidence.derived(batch.values, _outline, batch.values, evidence)
+    except Malformed:
+        return False
+    outcomes = [(task.index, [each.outcome for each in task.attempts]) for task in batch.tasks]
+    # Only the loss that Dask gave up on has an error.
+    return stated is None or stated == [
+        (index, tried[-1:] == ["returned"], tried.count("raised") + (tried[-1:] == ["lost"]))
+        for index, tried in outcomes
+    ]
+
+
+def _outline(digest: str, evidence: Evidence) -> list[tuple[int, bool, int]] | None:
+    """Each task's index, whether it has a result, and how many errors."""
+    if (data := evidence.read(digest)) is None:
+        return None
+    entries = values.decode(data, list[TaskValues])
+    return [(each.index, each.result is not UNSET, len(each.errors)) for each in entries]
