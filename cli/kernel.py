@@ -88,7 +88,8 @@ def run_command(file: str, timeout: float | None, keep_going: bool, **options: A
     language, sources = read_cells(file)
     if not sources:
         raise BadInput("no-cells", f"{file} holds no code")
-    cwd = os.path.dirname(os.path.abspath(file)) if file.endswith(".ipynb") else os.getcwd()
+    is_notebook = file.lower().endswith(".ipynb")
+    cwd = os.path.dirname(os.path.abspath(file)) if is_notebook else os.getcwd()
     cells: list[dict[str, Any]] = []
     with _start(language, cwd=cwd, **options) as kernel:
         for number, code in enumerate(sources, 1):

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from tempfile import mkdtemp
-from typing import Self
+from typing import Annotated, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ...ledger.files import lock, locked, replacing
 from ...ledger.project import PathLike, Project
@@ -57,8 +57,8 @@ class State(Struct):
     chain: Chain
     generation: str
     pid: int
-    private: str
-    """The folder of the connection file, the sockets and the trace."""
+    private: Annotated[str, Meta(pattern=r"^/tmp/stepseal-\w+$")]
+    """The folder of the connection file, the sockets and the trace. `stop` deletes it."""
     shaping: dict[str, str]
     watched: Watched
 
@@ -216,6 +216,8 @@ class Kernel:
         from, and `echo` gets each stream's name and text.
         """
         project = self.project
+        if timeout is not None and not 0 < timeout <= 1e9:
+            raise BadInput("bad-option", "a timeout is a number of seconds above 0")
         with locked(_path(project, self.name, "busy")):
             self._catch_up()
             sides = inputs, outputs, source
@@ -312,5 +314,8 @@ def _path(project: Project, name: str, suffix: str) -> str:
 
 
 def list_kernels(project: Project) -> list[Kernel]:
-    names = os.listdir(os.path.dirname(_path(project, "", "")))
-    return [Kernel.attach(project, name[:-5]) for name in sorted(names) if name.endswith(".json")]
+    found: list[Kernel] = []
+    for name in sorted(os.listdir(os.path.dirname(_path(project, "", "")))):
+        with suppress(BadInput):  # It was stopped meanwhile.
+            found += [Kernel.attach(project, name[:-5])] if name.endswith(".json") else []
+    return found

@@ -1,10 +1,14 @@
+import json
 import sys
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import stepseal
 from forging import Forgery
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from stepseal.runners.kernels import execution
 from stepseal.runners.kernels.kernel import Kernel, list_kernels
 from stepseal.runners.kernels.snapshots import capture_environment, packages_of, register_generation
@@ -23,6 +27,8 @@ def test_state_survives_errors_and_interrupts_but_not_the_kernel(project):
         assert kernel.run("time.sleep(200)", interrupt_after=0.1).status == "interrupted"
         assert kernel.run("time.sleep(200)", timeout=0.1).status == "timed_out"
         assert kernel.run("1", outputs=["absent.txt"]).step.finished.missing == ["absent.txt"]
+        with pytest.raises(stepseal.BadInput, match="seconds above 0"):
+            kernel.run("1", timeout=float("nan"))
         assert kernel.run("print(x + 1)").stdout == "42\n"
         assert kernel.run("os._exit(3)").status == "killed"
         with pytest.raises(stepseal.Refusal, match="has ended"):
@@ -110,7 +116,7 @@ def test_forged_snapshots_and_cut_cell_chains_fail_claims(project):
         forgery = Forgery("all.zip")
         lie(forgery.bodies(kind)[index], forgery)
         verdict = stepseal.verify_bundle(forgery.write("forged.zip", project.ledger.key))
-        return {problem.code for problem in verdict.problems if problem.check[0] != "O"}
+        return {problem.code for problem in verdict.problems if problem.check[0] in "IC"}
 
     def claim_verified(body, forgery):
         honest = forgery.bodies("kernel.snapshot")[0]
@@ -126,6 +132,15 @@ def test_forged_snapshots_and_cut_cell_chains_fail_claims(project):
     )
     assert "broken-cell-chain" in codes("step.started", 2, lambda b, _: b.pop("after"))
     assert "broken-cell-chain" in codes("step.started", 2, skip_a_cell)
+    assert "broken-cell-chain" in codes("step.started", 0, lambda b, _: b.pop("uses"))
+    assert "kernel-malformed" in codes("step.started", 0, lambda b, _: b.update(kind="source"))
+    assert "false-snapshot" in codes("kernel.snapshot", 1, lambda b, _: b.pop("packages_error"))
+
+    def name_an_environment(body, forgery):
+        for each in (body, forgery.bodies("kernel.snapshot")[0]):
+            each["environment_name"] = "locked"
+
+    assert codes("kernel.registered", 0, name_an_environment) == {"broken-cell-chain"}
 
 
 def test_a_script_is_split_alike_however_it_is_saved(tmp_path):
@@ -134,3 +149,40 @@ def test_a_script_is_split_alike_however_it_is_saved(tmp_path):
     (tmp_path / "a.ipynb").write_text("{")
     with pytest.raises(stepseal.BadInput, match=r"a\.ipynb is not valid JSON"):
         read_cells(tmp_path / "a.ipynb")
+
+
+def test_a_notebook_gives_its_language_and_the_cells_that_jupyter_would_run(tmp_path):
+    cells = [
+        {"cell_type": "code", "source": ["x <- 1\n", "x"]},
+        {"cell_type": "code", "source": "unlink('a')", "metadata": {"tags": ["skip-execution"]}},
+    ]
+    about = {"kernelspec": {"name": "ir"}, "language_info": {"name": "R"}}
+    (tmp_path / "a.IPYNB").write_text(json.dumps({"cells": cells, "metadata": about}))
+    assert read_cells(tmp_path / "a.IPYNB") == ("R", ["x <- 1\nx"])
+
+
+def test_a_kernels_file_cannot_name_another_folder_to_delete(project, tmp_path):
+    (tmp_path / "precious").mkdir()
+    with Kernel.start(project, name="k", trace=False) as kernel:
+        saved = Path(project.store, "kernels", "k.json")
+        text = saved.read_text()
+    saved.write_text(text.replace(kernel.state.private, str(tmp_path / "precious")))
+    with pytest.raises(stepseal.BadInput, match="no kernel is called k"):
+        Kernel.attach(project, "k").stop()
+    assert list_kernels(project) == [] and (tmp_path / "precious").exists()
+
+
+KEYS = st.sampled_from(["cells", "cell_type", "code", "source", "metadata", "kernelspec", "tags"])
+NOTEBOOKS = st.recursive(
+    st.none() | KEYS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8
+).map(json.dumps)
+SCRIPTS = st.lists(st.sampled_from(["# %%", "\r", "\n", "[md]"]) | st.text()).map("".join)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(NOTEBOOKS | SCRIPTS)
+def test_any_text_gives_cells_or_is_refused(tmp_path, text):
+    for name in ("a.ipynb", "a.R"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        with suppress(stepseal.BadInput):
+            assert all(code.strip() for code in read_cells(tmp_path / name)[1])

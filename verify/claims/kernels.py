@@ -7,6 +7,7 @@ from ..digests import Size
 from ..errors import Problem
 from ..events import Body, Ref, Stream
 from ..evidence import Evidence
+from .environments import EnvServed
 from .steps import Environment, StepStarted
 
 Language = Literal["python", "r"]
@@ -89,9 +90,11 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
             if not _snapshot_follows(snapshot, evidence):
                 message = "what it says of its generation does not follow from what was measured"
                 yield Problem("C7", "false-snapshot", stream.label, message)
-        case StepStarted() as started, [KernelCell() as cell]:
+        case StepStarted(kind="cell") as started, [KernelCell() as cell]:
             if not _cell_follows(started, cell, evidence):
-                message = f"it is cell {cell.number} of a kernel, but not linked to the one before"
+                message = (
+                    f"it is cell {cell.number} of a kernel, but not linked to what came before"
+                )
                 yield Problem("C7", "broken-cell-chain", stream.label, message)
         case _:
             message = "these events are not one generation, one snapshot or one cell"
@@ -102,16 +105,25 @@ def _snapshot_follows(snapshot: KernelSnapshot, evidence: Evidence) -> bool:
     found, stated = snapshot.environment, (snapshot.generation_confidence, snapshot.provenance)
     if stated != standing(snapshot.generation is not None, found):
         return False
+    if (snapshot.packages_error is None) == (found.details is None):
+        return False
+    if snapshot.generation is None:
+        return snapshot.environment_name is None
     described = KernelRegistered(
         snapshot.kind, found.program, snapshot.branch, snapshot.environment_name
     )
-    return snapshot.generation is None or (
-        found.kind == snapshot.kind and _registered(snapshot.generation, evidence) == described
-    )
+    return found.kind == snapshot.kind and _registered(snapshot.generation, evidence) == described
 
 
 def _cell_follows(started: StepStarted, cell: KernelCell, evidence: Evidence) -> bool:
-    if _registered(cell.generation, evidence) is None or started.code is None or not cell.number:
+    generation = _registered(cell.generation, evidence)
+    if generation is None or started.code is None or not cell.number:
+        return False
+    used = [found[1].body for ref in started.uses if (found := evidence.find(ref))]
+    if not any(isinstance(u, KernelSnapshot) and u.generation == cell.generation for u in used):
+        return False
+    served = {each.environment for each in used if isinstance(each, EnvServed)}
+    if served != {generation.environment_name} - {None}:
         return False
     earlier = [found[0] for ref in started.after if (found := evidence.find(ref))]
     before = [KernelCell(cell.generation, cell.number - 1)]
