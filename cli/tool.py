@@ -33,9 +33,8 @@ def up(plan: str, gpu_hours: float | None, rebuild: bool) -> int:
         console.tell(
             f"The budget stays at {record.cost.budget_hours:g} hours, as it was first set."
         )
-    passed = record.admission.status == "verified"
-    console.emit({"ok": passed, "record": record}, _attempt_lines(record))
-    return int(not passed)
+    console.emit({"ok": bool(record), "record": record}, _attempt_lines(record))
+    return int(not record)
 
 
 def _attempt_lines(record: Record) -> Iterator[str]:

@@ -1,20 +1,28 @@
 """Posting JSON to exactly one address. A redirect is a failure, never followed."""
 
+import re
 import time
-import urllib.error
 import urllib.request
 from collections.abc import Mapping
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 
+from ..verify.claims.documents import DOCUMENT_BYTES
 from ..verify.errors import Refusal
 
-_ANSWER_BYTES = 16 << 20
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
-class _Stay(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_arguments: object, **_options: object) -> None:
-        return None
+class _AsItIs(urllib.request.HTTPErrorProcessor):
+    """Hands on every answer, so that none is taken for a redirect."""
+
+    def http_response(self, request: object, response: HTTPResponse) -> HTTPResponse:
+        return response
+
+    https_response = http_response
+
+
+def is_local(url: str) -> bool:
+    return bool(re.match(r"https?://(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?(?:/|\Z)", url))
 
 
 def post(
@@ -22,20 +30,24 @@ def post(
 ) -> bytes:
     """The answer's body. Raises `Refusal` unless its status is 2xx."""
     headers = {"Content-Type": "application/json", "User-Agent": "stepseal", **headers}
-    attempt = 0
+    # What is meant for this machine may hold a key in the clear, and must not reach a proxy.
+    proxies = urllib.request.ProxyHandler({} if is_local(url) else None)
+    opener, attempt = urllib.request.build_opener(_AsItIs, proxies), 0
     while True:
         try:
-            request = urllib.request.Request(url, body, headers, method="POST")
-            with urllib.request.build_opener(_Stay).open(request, timeout=timeout) as answer:
-                return answer.read(_ANSWER_BYTES)
-        except urllib.error.HTTPError as error:
-            with error:
-                said = error.read(500).decode(errors="replace")
-            if error.code not in _TRANSIENT or attempt == retries:
-                raise Refusal("http-error", f"{url} answered {error.code} {said}".strip()) from None
-            wait = error.headers.get("Retry-After", "")
-            time.sleep(min(60, int(wait)) if wait.isdecimal() else 2**attempt / 2)
-            attempt += 1
+            with opener.open(urllib.request.Request(url, body, headers), timeout=timeout) as answer:
+                data = answer.read(DOCUMENT_BYTES + 1)
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", error)
             raise Refusal("unreachable", f"cannot reach {url}: {cause}") from None
+        if len(data) > DOCUMENT_BYTES:
+            message = f"the answer of {url} is over the limit of {DOCUMENT_BYTES >> 20} MiB"
+            raise Refusal("too-large", message)
+        if 200 <= answer.status < 300:
+            return data
+        if answer.status not in _TRANSIENT or attempt == retries:
+            said = data[:500].decode(errors="replace")
+            raise Refusal("http-error", f"{url} answered {answer.status} {said}".strip())
+        wait = answer.headers.get("Retry-After", "")
+        time.sleep(min(60, float(wait)) if wait.isdecimal() else 2**attempt / 2)
+        attempt += 1

@@ -21,7 +21,7 @@ from ..verify.errors import BadInput, Malformed
 
 Transport = Callable[[str, bytes], object]
 _ENDPOINT = r"https://(?:[A-Za-z0-9.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:/[!-~]*)?"
-_SYSTEMS = ("linux", "darwin", "win32")
+_SYSTEM = sys.platform if sys.platform in ("linux", "darwin", "win32") else "other"
 
 
 class _Consent(Struct):
@@ -91,8 +91,7 @@ class Telemetry:
         _require_counts(counts)
         if (consent := self._current()) is None:
             return None
-        system = sys.platform if sys.platform in _SYSTEMS else "other"
-        return Payload(consent.install_id, system, dict(counts))
+        return Payload(consent.install_id, _SYSTEM, dict(counts))
 
     def send(self, payload: Payload | None, transport: Transport = _post) -> bool:
         """False, with nothing sent, unless `payload` was stamped under the current consent."""
@@ -129,7 +128,7 @@ class Telemetry:
 
 
 def _is_stamped_by(payload: Payload, consent: _Consent) -> bool:
-    return payload.install_id == consent.install_id
+    return (payload.install_id, payload.system) == (consent.install_id, _SYSTEM)
 
 
 def _require_counts(counts: Mapping[str, int]) -> None:

@@ -1,13 +1,16 @@
 """What one case runs in: a fresh workspace and store, and whatever its steps share."""
 
 import os
+import platform
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from .. import __version__
 from ..ledger.keys import SigningKey
 from ..ledger.project import Project
+from ..runners import context
 
 T = TypeVar("T")
 
@@ -45,3 +48,8 @@ def recording_in(project: Project | None) -> Generator[Project]:
     """`project` or, with none, one that is thrown away."""
     with ExitStack() as stack:
         yield project or stack.enter_context(fresh_case()).project
+
+
+def tested() -> dict[str, str]:
+    """What a run is evidence of: this release, on this kind of machine."""
+    return context.platform() | {"stepseal": __version__, "python": platform.python_version()}

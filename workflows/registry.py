@@ -10,8 +10,8 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from ..ledger.project import PathLike
+from ..runners.documents import read_document
 from ..verify.errors import BadInput, StepsealError
-from ..verify.userfiles import read_text
 
 Observed = dict[str, Any]
 StepFunction = Callable[..., Mapping[str, Any] | None]
@@ -59,15 +59,16 @@ def known_steps() -> dict[str, StepFunction]:
     return _steps
 
 
-def load_steps(path: PathLike) -> None:
-    """Run a Python file that registers steps."""
-    read_text(path)
+def load_steps(path: PathLike) -> bytes:
+    """Run a Python file that registers steps, and return its source."""
+    source = read_document(path)
     try:
         runpy.run_path(str(path))
     except StepsealError:
         raise
     except (Exception, SystemExit) as error:
         raise BadInput("bad-steps", f"{path}: {type(error).__name__}: {error}") from None
+    return source
 
 
 def suggestion(word: str, words: Mapping[str, object]) -> str:

@@ -2,21 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from msgspec import Struct
 
 from ..ledger.audit import audit
+from ..ledger.files import Paths, as_paths
 from ..ledger.project import PathLike, Project
 from ..ledger.secrets import Redactor
 from ..verify import values
-from ..verify.claims.suites import CaseRan, Manifest, SuiteStarted, chosen, tally
+from ..verify.claims.documents import bounded
+from ..verify.claims.suites import Attached, CaseRan, SuiteStarted, chosen, tally
 from ..verify.claims.suites.cases import Ending, Observation, Verdict, judge_case
 from ..verify.claims.suites.manifest import Case, ManifestError, Outcome
 from ..verify.errors import BadInput, Refusal
 from ..verify.names import recordable
-from .case import CaseContext, fresh_case, recording_in
+from .case import CaseContext, fresh_case, recording_in, tested
 from .loading import Loaded, load_workflows
 from .registry import BadStepInput, Observed, Skip, bind, known_steps, load_steps
 from .states import entries
@@ -51,8 +53,8 @@ class Report(Struct):
 def run_suite(
     folder: PathLike | None = None,
     *,
-    steps: Iterable[PathLike] = (),
-    only: Sequence[str] = (),
+    steps: Paths = (),
+    only: str | Iterable[str] = (),
     ignore_error_type: bool = False,
     name: str = "benchmark",
     project: Project | Callable[[], Project | None] | None = None,
@@ -62,8 +64,8 @@ def run_suite(
 
     A callable `project` is asked only once the manifests have loaded.
     """
-    for path in steps:
-        load_steps(path)
+    sources = [(path, load_steps(path)) for path in as_paths(steps)]
+    only = [recordable(pattern) for pattern in as_paths(only)]
     loaded = {one.workflow.id: one for one in load_workflows(folder)}
     workflows = [one.workflow for one in loaded.values()]
     for pattern in only:
@@ -75,10 +77,9 @@ def run_suite(
     errors: list[str] = []
     with recording_in(target) as recorder:
         ledger = recorder.ledger
-        manifests = [Manifest(_label(m.file), ledger.content.put(m.data)) for m in loaded.values()]
-        started = SuiteStarted(
-            recordable(name), manifests, ignore_error_type, list(map(recordable, only))
-        )
+        manifests = [_attach(recorder, one.file, one.data) for one in loaded.values()]
+        own = [_attach(recorder, path, source) for path, source in sources]
+        started = SuiteStarted(recordable(name), tested(), manifests, own, ignore_error_type, only)
         run = ledger.append([started])[0].stream
         for workflow, case in chosen(workflows, only):
             began = time.monotonic()
@@ -109,8 +110,9 @@ def run_suite(
     )  # fmt: skip
 
 
-def _label(file: str) -> str:
-    return recordable("/".join(os.path.abspath(file).split(os.sep)[-2:]))
+def _attach(project: Project, file: PathLike, data: bytes) -> Attached:
+    label = recordable("/".join(os.path.abspath(file).split(os.sep)[-2:]))
+    return Attached(label, project.ledger.content.put(data))
 
 
 def observe(loaded: Loaded, case: Case) -> Observation:
@@ -130,7 +132,12 @@ def observe(loaded: Loaded, case: Case) -> Observation:
                 break
         findings = [finding.code for finding in audit(ledger).problems]
         streams = [] if findings else entries(ledger, sizes)
-    return Observation(ending, begun, masked(observed, Redactor()), streams, findings)
+    seen = Observation(ending, begun, masked(observed, Redactor()), streams, findings)
+    try:
+        bounded(values.encode(seen), "what it observed")
+    except BadInput as error:
+        return Observation("crashed", begun, _raised(error), [], findings)
+    return seen
 
 
 def _run_step(
@@ -139,8 +146,11 @@ def _run_step(
     function = known_steps()[step]
     try:
         inputs = bind(function, case.inputs.get("*", {}), case.inputs.get(step, {}))
-        found = function(context, **inputs)
-        return "completed", {str(key): values.tag(value) for key, value in (found or {}).items()}
+        found: Any = function(context, **inputs)
+        if found is not None and not hasattr(found, "items"):
+            raise TypeError(f"a step returns a dict, not a {type(found).__name__}")
+        items = () if found is None else found.items()
+        return "completed", {recordable(str(key)): values.tag(value) for key, value in items}
     except BadStepInput as error:
         key = f"$.cases[{loaded.workflow.cases.index(case)}].inputs.{step}.{error.key}"
         return "bad_manifest", {
@@ -168,5 +178,6 @@ def masked(value: Any, redactor: Redactor) -> Any:
     if isinstance(value, list):
         return [masked(item, redactor) for item in cast("list[Any]", value)]
     if isinstance(value, dict):
-        return {key: masked(item, redactor) for key, item in cast("dict[str, Any]", value).items()}
+        items = cast("dict[str, Any]", value).items()
+        return {masked(key, redactor): masked(item, redactor) for key, item in items}
     return value

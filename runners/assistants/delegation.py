@@ -1,16 +1,16 @@
 """Running a child: a bounded loop of model replies, whose Python blocks run in a kernel."""
 
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...ledger.project import PathLike, Project
+from ...ledger.files import Paths, as_paths
+from ...ledger.project import Project
 from ...ledger.queries import find_stream
-from ...ledger.secrets import Redactor
+from ...ledger.scan import Scanner
 from ...verify import values
 from ...verify.claims.delegation import (
     Child,
@@ -25,14 +25,15 @@ from ...verify.claims.delegation import (
     read_child,
     written_by,
 )
-from ...verify.errors import BadInput, Malformed, Refusal
+from ...verify.claims.documents import DOCUMENT_BYTES, bounded
+from ...verify.errors import BadInput, Refusal
 from ...verify.userfiles import shaped
 from .. import boundary
 from ..kernels.kernel import Kernel
 from .gate import Gate
-from .models import Message, Model, Reply, ask
+from .keeping import keep, redactor_of
+from .models import Message, Model, ask, name_of
 
-_BLOCK = r"(?ms)^ {0,3}(`{3,})[ \t]*(?i:python3?|py)[ \t]*\r?\n(.*?)^ {0,3}\1`*[ \t]*\r?$"
 _SHOWN = 8000
 _INSTRUCTIONS = """\
 You have one task, and {turns} replies to do it in. Each fenced ```python block in a reply \
@@ -63,7 +64,7 @@ def delegate(
     model: Model,
     *,
     max_turns: int = 10,
-    required_artifacts: Iterable[PathLike] = (),
+    required_artifacts: Paths = (),
     output_schema: Mapping[str, Any] | None = None,
     name: str = "child",
     gate: Gate | None = None,
@@ -77,36 +78,64 @@ def delegate(
     """
     if not 1 <= max_turns <= 10_000:
         raise BadInput("bad-turns", "max_turns is from 1 to 10,000")
-    schema = None if output_schema is None else shaped(output_schema, Schema, "output_schema")
-    wanted = [project.name_exactly(boundary.confine(project.root, p)) for p in required_artifacts]
-    ledger, redactor = project.ledger, Redactor()
+    ledger, redactor = project.ledger, redactor_of(project)
+    if gate and gate.project.ledger.id != ledger.id:
+        raise BadInput("bad-gate", "the gate must record in the child's own project")
+    schema = None
+    if output_schema is not None:
+        rules = shaped(output_schema, Schema, "output_schema")
+        schema = redactor.text(values.encode(rules).decode())
+    places = [boundary.confine(project.root, path) for path in as_paths(required_artifacts)]
     request = redactor.text(request)
     started = Delegated(
-        redactor.text(name), ledger.content.put(request.encode()), max_turns, wanted, schema
-    )
+        redactor.text(name), keep(project, request, "the request"), max_turns,
+        list(map(project.name_exactly, places)), schema and keep(project, schema, "the schema"),
+        name_of(model, redactor),
+    )  # fmt: skip
     child = ledger.append([started])[0].stream
     reason: StopReason = "crashed"
     error = None
     try:
         with ExitStack() as stack:
             bench = _Bench(project, stack, gate or Gate(project), environment, cell_timeout)
-            reason = _converse(
-                child, _briefing(started, request), model, bench, started, should_stop
-            )
+            messages = _briefing(started, request, schema)
+            reason = _converse(child, messages, model, bench, max_turns, should_stop)
     except KeyboardInterrupt:
         reason = "stopped"
         raise
     except Exception as crash:
-        error = redactor.text(f"{type(crash).__name__}: {crash}")[:2000]
+        error = keep(project, redactor.text(f"{type(crash).__name__}: {crash}")[:2000], "an error")
         if isinstance(crash, Refusal) and crash.code == "missing-extra":
             raise
     finally:
         stream = ledger.stream(child)
         written = written_by(cells_of(stream, ledger), ledger)
-        deleted = [path for path in written if not os.path.isfile(project.place(path))]
-        told = assess(stream, ledger, reason, deleted)
-        ledger.append([Ended(reason, told.task_status, told.lifecycle, error, deleted)], child)
+        scanner = Scanner(project, False)
+        lost = [path for path, digest in written.items() if _digest_now(scanner, path) != digest]
+        told = assess(stream, ledger, reason, lost)
+        ledger.append([Ended(reason, told.task_status, told.lifecycle, error, lost)], child)
     return find_child(project, child)
+
+
+def _digest_now(scanner: Scanner, path: str) -> str | None:
+    with suppress(OSError, BadInput):
+        return scanner.capture(path, on_record=False).digest
+    return None
+
+
+def python_blocks(reply: str) -> Iterator[str]:
+    """The fenced Python blocks of Markdown. One that is never closed was cut off, and is none."""
+    fence, language, lines = "", "", list[str]()
+    for line in reply.split("\n"):
+        marks = re.fullmatch(r" {0,3}(`{3,})([^`]*)", line)
+        if marks and not fence:
+            fence, language, lines = marks[1], marks[2].strip().lower(), []
+        elif marks and marks[1].startswith(fence) and not marks[2].strip():
+            if language in ("python", "python3", "py"):
+                yield "".join(lines)
+            fence = ""
+        elif fence:
+            lines.append(f"{line}\n")
 
 
 def find_child(project: Project, name_or_id: str) -> Child:
@@ -114,12 +143,12 @@ def find_child(project: Project, name_or_id: str) -> Child:
     return read_child(find_stream(project.ledger, name_or_id), project.ledger)
 
 
-def _briefing(started: Delegated, request: str) -> list[Message]:
+def _briefing(started: Delegated, request: str, schema: str | None) -> list[Message]:
     rules = _INSTRUCTIONS.format(turns=started.max_turns)
     if started.required_artifacts:
         rules += f" You must write these files: {', '.join(started.required_artifacts)}."
-    if started.output_schema:
-        rules += f" `output` must meet this schema: {values.encode(started.output_schema).decode()}"
+    if schema:
+        rules += f" `output` must meet this schema: {schema}"
     return [{"role": "system", "content": rules}, {"role": "user", "content": request}]
 
 
@@ -128,14 +157,15 @@ def _converse(
     messages: list[Message],
     model: Model,
     bench: "_Bench",
-    started: Delegated,
+    max_turns: int,
     should_stop: Callable[[], bool],
 ) -> StopReason:
-    for _ in range(started.max_turns):
+    for _ in range(max_turns):
         if should_stop():
             return "stopped"
         reply = ask(model, messages)
-        turn = bench.open_turn(reply)
+        kept = keep(bench.project, bench.redactor.text(reply.text), "the reply")
+        turn = Turn(kept, [], [], None, reply.input_tokens, reply.output_tokens)
         try:
             feedback = bench.run_blocks(reply.text, turn)
         finally:
@@ -162,12 +192,7 @@ class _Bench:
         self._environment, self._timeout = environment, timeout
         self._mailbox = Path(stack.enter_context(TemporaryDirectory(prefix="stepseal-")), "output")
         self._kernel: Kernel | None = None
-        self._redactor = Redactor()
-
-    def open_turn(self, reply: Reply) -> Turn:
-        digest = self.project.ledger.content.put(self._redactor.text(reply.text).encode())
-        tokens = reply.input_tokens, reply.output_tokens
-        return Turn(digest, bool(reply.text.strip()), [], [], None, *tokens)
+        self.redactor = redactor_of(project)
 
     def _started(self) -> Kernel:
         if self._kernel is None:
@@ -179,27 +204,29 @@ class _Bench:
     def run_blocks(self, text: str, turn: Turn) -> str:
         """Run blocks until one fails or submits, noting them in `turn`. Returns what to tell."""
         told: list[str] = []
-        for _, code in re.findall(_BLOCK, text):
-            decision = self._gate.check("code", code)
+        for code in python_blocks(text):
+            decision = self._gate.check("code", code, ask=True)
             turn.decisions.append(decision.ref)
-            if not self._gate.permits(decision):
+            if not decision:
                 told.append(f"A block was not run: the action gate refused it ({decision.rule}).")
                 break
             self._mailbox.unlink(missing_ok=True)
             cell = self._started().run(code, timeout=self._timeout)
             turn.cells.append(cell.step.stream.events[0].ref)
-            told.append((cell.stdout + cell.stderr)[-_SHOWN:] or "The block printed nothing.")
+            printed = self.redactor.text(cell.stdout + cell.stderr)
+            told.append(printed[-_SHOWN:] or "The block printed nothing.")
             if cell.status == "killed":
                 cell.check()
             if cell.status != "succeeded":
-                told.append(f"The block failed, so it submitted nothing: {cell.error}")
+                error = self.redactor.text(cell.error or cell.status)
+                told.append(f"The block failed, so it submitted nothing: {error}")
                 break
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), self._mailbox.open("rb") as file:
                 try:
-                    data = self._redactor.mask(self._mailbox.read_bytes())
+                    data = bounded(self.redactor.mask(file.read(DOCUMENT_BYTES + 1)), "it")
                     values.decode(data, Submission)
                     turn.submission = self.project.ledger.content.put(data)
-                except Malformed as error:
+                except BadInput as error:
                     told.append(f"The submission cannot be read: {error}")
                 break
         return "\n".join(told) or "No Python block was found. Act, or call host.submit_output."

@@ -1,14 +1,14 @@
 """A run whose deliverable is source code: write it, test it, then claim it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from msgspec import Struct, structs
 
+from ...ledger.files import Paths, as_paths
 from ...ledger.project import PathLike, Project
 from ...ledger.scan import Scanner
-from ...ledger.secrets import Redactor
 from ...verify import values
 from ...verify.claims.deliverables import (
     SOURCE_BYTES,
@@ -28,6 +28,7 @@ from ...verify.events import Ref
 from ...verify.userfiles import shaped
 from .. import boundary, manual
 from ..local import run_command
+from .keeping import keep, redactor_of
 
 
 class Accepted(Struct):
@@ -48,7 +49,7 @@ class Deliverable:
 
     def __init__(self, project: Project, name: str = "deliverable") -> None:
         self.project = project
-        self._opened = project.ledger.append([Opened(Redactor().text(name))])[0]
+        self._opened = project.ledger.append([Opened(redactor_of(project).text(name))])[0]
         self._sources: dict[str, None] = {}
         self._judged = False
 
@@ -56,10 +57,10 @@ class Deliverable:
         data = content.encode() if isinstance(content, str) else content
         self._sources[boundary.write_file(self.project, path, data)] = None
 
-    def add(self, paths: Iterable[PathLike]) -> None:
+    def add(self, paths: Paths) -> None:
         """Record files that something else wrote."""
-        places = [boundary.confine(self.project.root, path) for path in paths]
-        manual.add(self.project, places, keep=True)
+        if places := [boundary.confine(self.project.root, path) for path in as_paths(paths)]:
+            manual.add(self.project, places, keep=True)
         self._sources |= dict.fromkeys(places)
 
     def test(
@@ -70,7 +71,7 @@ class Deliverable:
         env = {**(os.environ if env is None else env), "PYTHONDONTWRITEBYTECODE": "1"}
         return run_command(
             self.project, ["sh", "-c", command], name="tests", cwd=self.project.root, env=env,
-            inputs=list(filter(os.path.isfile, self._sources)), keep=True, timeout=timeout,
+            inputs=list(filter(os.path.exists, self._sources)), keep=True, timeout=timeout,
             trace=False, attached=False,
         )  # fmt: skip
 
@@ -95,17 +96,18 @@ class Deliverable:
             for test in claim.test_evidence
             for stream in ledger.select("id = ? AND ledger = ?", test.producing_cell_id, ledger.id)
         ]
-        judged = Judged(task_mode, ledger.content.put(values.encode(claim)), found, cells, False)
+        kept = keep(self.project, values.encode(claim).decode(), "the claim")
+        judged = Judged(task_mode, kept, found, cells, False)
         problems = objections(self._opened, judged, ledger)
         ledger.append([structs.replace(judged, accepted=not problems)], self._opened.stream)
         self._judged = True
         if problems:
             raise ClaimRefused(problems)
-        sources = [source.path for source in claim.source_files]
+        sources = list(dict.fromkeys(source.path for source in claim.source_files))
         return Accepted(self._opened.stream, task_mode, sources, claim.entry_points)
 
     def _recordable(self, claim: Claim) -> Claim:
-        redactor = Redactor()
+        redactor = redactor_of(self.project)
 
         def name(path: str) -> str:
             return self.project.name_exactly(

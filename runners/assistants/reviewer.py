@@ -1,22 +1,24 @@
 """A reviewer with no tools: it holds an answer against artifacts, and repairs nothing."""
 
-import hashlib
 import os
-from collections.abc import Iterable
+import time
 
 from msgspec import Struct
 
+from ...ledger.files import Paths, as_paths
 from ...ledger.project import PathLike, Project
 from ...ledger.scan import Scanner
-from ...ledger.secrets import Redactor
+from ...ledger.secrets import credential_files
+from ...ledger.walk import walk
 from ...verify import values
+from ...verify.claims.documents import required
 from ...verify.claims.reviews import Issue, Reviewed, Verdict, read_reply
-from ...verify.digests import digest_of
 from ...verify.errors import BadInput, Refusal
 from ...verify.events import Artifact
-from ...verify.names import is_control_path, recordable
+from ...verify.userfiles import as_text
 from .. import boundary
-from .models import Model, Reply, ask
+from .keeping import keep, redactor_of
+from .models import Model, Reply, ask, name_of
 
 ARTIFACT_BYTES = 256 << 10
 _INSTRUCTIONS = (
@@ -32,84 +34,71 @@ class Review(Struct):
     verdict: Verdict
     issues: list[Issue]
     changed: list[str]
-    """Files that differ after the review. The reviewer cannot write, so something else did."""
+    """Files that were written meanwhile. The reviewer cannot write, so something else did."""
     error: str | None
     input_tokens: int
     output_tokens: int
 
-
-def sha256_of(place: str) -> str:
-    with open(place, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def __bool__(self) -> bool:
+        return self.verdict == "pass" and not self.changed
 
 
-def fingerprint(project: Project) -> dict[str, str]:
-    """Each file's relative path and SHA-256. A link counts by its target's name."""
-    found: dict[str, str] = {}
-    for folder, folders, files in os.walk(project.root):
-        folders[:] = [
-            name
-            for name in folders
-            if not is_control_path(name) and os.path.join(folder, name) != project.store
-        ]
-        for place in (os.path.join(folder, name) for name in [*files, *folders]):
-            if os.path.islink(place):
-                found[project.name_exactly(place)] = f"link:{recordable(os.readlink(place))}"
-            elif os.path.isfile(place):
-                found[project.name_exactly(place)] = sha256_of(place)
-    return dict(sorted(found.items()))
+def _stamps(scanner: Scanner) -> set[tuple[str, int]]:
+    """Reads no file, so a workspace full of data costs no more than its listing."""
+    return {
+        (path, stamp)
+        for path, _, _, stamp, _ in walk(scanner.project.root, scanner.is_private, lenient=True)
+        if "__pycache__" not in path
+    }
 
 
 def review(
     project: Project,
     answer: str,
-    artifacts: Iterable[PathLike],
+    artifacts: Paths,
     model: Model,
     *,
     name: str = "review",
 ) -> Review:
     """A model that fails, or whose reply cannot be read, gives the verdict `error`."""
-    ledger, redactor = project.ledger, Redactor()
-    files = [_capture(project, path) for path in artifacts]
-    texts = {f.path: redactor.mask(ledger.read(f.digest or "") or b"") for f in files}
-    answer = redactor.text(answer)
-    shown = {
-        "answer": answer,
-        "artifacts": {p: t.decode(errors="replace") for p, t in texts.items()},
-    }
+    ledger, redactor = project.ledger, redactor_of(project)
+    scanner, answer = Scanner(project, True), redactor.text(answer)
+    if not (files := [_capture(scanner, path) for path in as_paths(artifacts)]):
+        raise BadInput("bad-input", "name at least one artifact to hold the answer against")
+    texts = {f.path: as_text(required(ledger, f.digest or "", f.path), f.path) for f in files}
+    shown = {"answer": answer, "artifacts": {p: redactor.text(t) for p, t in texts.items()}}
+    kept = keep(project, answer, "the answer")
     messages = [
         {"role": "system", "content": _INSTRUCTIONS},
         {"role": "user", "content": values.encode(shown).decode()},
     ]
-    before, reply, said, error = fingerprint(project), Reply(""), None, None
+    before, reply, said, error = _stamps(scanner), Reply(""), None, None
+    time.sleep(0.012)  # Past the clock's tick, so that any write from here on changes a stamp.
     try:
         reply = ask(model, messages)
-        said = redactor.text(reply.text).encode()
+        said = keep(project, redactor.text(reply.text), "the reply")
     except Exception as failure:
         error = redactor.text(f"{type(failure).__name__}: {failure}")
-    after = fingerprint(project)
-    verdict, issues = read_reply(said)
+    changed = sorted({path for path, _ in before ^ _stamps(scanner)})
+    verdict, issues = read_reply(ledger.read(said) if said else None)
     if verdict == "error":
         error = error or "the reply is not the JSON that was asked for"
+    tokens = reply.input_tokens, reply.output_tokens
     body = Reviewed(
-        redactor.text(name), ledger.content.put(answer.encode()), files,
-        None if said is None else ledger.content.put(said), digest_of(values.encode(before)),
-        digest_of(values.encode(after)), verdict, len(issues), reply.input_tokens,
-        reply.output_tokens,
+        redactor.text(name), kept, files, said, verdict, len(issues), changed[:100],
+        name_of(model, redactor), *tokens,
     )  # fmt: skip
-    changed = sorted({path for path, _ in before.items() ^ after.items()})
-    stream = ledger.append([body])[0].stream
-    return Review(stream, verdict, issues, changed, error, reply.input_tokens, reply.output_tokens)
+    return Review(ledger.append([body])[0].stream, verdict, issues, changed, error, *tokens)
 
 
-def _capture(project: Project, path: PathLike) -> Artifact:
-    place = boundary.confine(project.root, path)
+def _capture(scanner: Scanner, path: PathLike) -> Artifact:
+    place = boundary.confine(scanner.project.root, path)
     if not os.path.isfile(place):
         raise BadInput("bad-input", f"{path} is not a file in the workspace")
     if os.path.getsize(place) > ARTIFACT_BYTES:
         message = f"{path} is over {ARTIFACT_BYTES >> 10} KiB. Give the reviewer a summary of it."
         raise Refusal("too-large", message)
-    artifact = Scanner(project, True).capture(project.name_exactly(place))
-    if artifact.digest is None:
+    artifact = scanner.capture(scanner.project.name_exactly(place))
+    if artifact.digest is None or credential_files([os.fspath(path)]):
         raise Refusal("credential", f"{path} is a credential file, and is never shown to a model")
     return artifact

@@ -12,12 +12,13 @@ from msgspec import Struct, structs
 from ...ledger.project import Project
 from ...ledger.secrets import Redactor
 from ...verify import values
-from ...verify.claims.bringup import AdmissionJudged, AttemptEnded, objections
-from ...verify.claims.bringup.record import DOCUMENT_BYTES, RECORD, Measured, Record
+from ...verify.claims.bringup import AdmissionJudged, objections
+from ...verify.claims.bringup.record import RECORD, Measured, Record
+from ...verify.claims.documents import DOCUMENT_BYTES
 from ...verify.errors import BadInput, Malformed, Refusal
 from ...verify.names import recordable
 from .. import boundary
-from ..assistants.reviewer import sha256_of
+from ..documents import read_document, sha256_of
 from .attempts import last_attempt
 
 
@@ -44,26 +45,24 @@ def admit(project: Project, expected_weights: Mapping[str, str]) -> Admitted:
     if not os.path.isfile(place := boundary.confine(project.root, RECORD)):
         message = f"there is no bringup record at {RECORD}. Make one with: stepseal tool up PLAN"
         raise Refusal("no-bringup-record", message)
-    with open(place, "rb") as file:
-        data = Redactor().mask(file.read(DOCUMENT_BYTES).removeprefix(b"\xef\xbb\xbf"))
+    data = Redactor().mask(read_document(place).removeprefix(b"\xef\xbb\xbf"))
     ledger, record = project.ledger, None
     with suppress(Malformed):
         record = values.decode(data, Record)
-    attempt = record and last_attempt(project, record.tool.name)
-    ended = attempt and ledger.find(attempt)
-    judged = AdmissionJudged(
-        "admission", ledger.content.put(data), list(_measure(project, record)) if record else [],
-        expected, attempt if ended and isinstance(ended[1].body, AttemptEnded) else None, False,
-    )  # fmt: skip
-    problems = objections(judged, ledger)
-    stream = ledger.append([structs.replace(judged, admitted=not problems)])[0].stream
+    found = [] if record is None else list(_measure(project, record))
+    kept = ledger.content.put(data)
+    with ledger.writing():  # So that no attempt begins between the look and the verdict.
+        last = None if record is None else last_attempt(project, record.tool.name)
+        attempt = last.events[-1].ref if last and last.closed else None
+        judged = AdmissionJudged("admission", kept, found, expected, attempt, False)
+        problems = objections(judged, ledger)
+        stream = ledger.append([structs.replace(judged, admitted=not problems)])[0].stream
     if problems or record is None:
         raise NotAdmitted(problems)
     return Admitted(stream, record)
 
 
 def _measure(project: Project, record: Record) -> Iterator[Measured]:
-    results = {f.path for f in [*record.canary.outputs[:1], record.canary.downstream.output] if f}
     seen: dict[tuple[int, int], str] = {}
     for path in dict.fromkeys(file.path for file in record.files()):
         try:
@@ -75,7 +74,7 @@ def _measure(project: Project, record: Record) -> Iterator[Measured]:
             yield Measured(path, "absent")
             continue
         status, digest, content = os.stat(place), None, None
-        if path in results and status.st_size <= DOCUMENT_BYTES:
+        if path in record.results() and status.st_size <= DOCUMENT_BYTES:
             data = Path(place).read_bytes()
             digest = hashlib.sha256(data).hexdigest()
             content = None if Redactor().find(data) else project.ledger.content.put(data)

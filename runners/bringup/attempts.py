@@ -6,27 +6,27 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 from ...ledger.files import locked, replacing, write_file
 from ...ledger.project import Project
-from ...ledger.secrets import Redactor
 from ...verify import values
-from ...verify.claims.bringup import AttemptEnded, AttemptStarted, history
+from ...verify.claims.bringup import KILLED, AttemptEnded, AttemptStarted, history, unproven
 from ...verify.claims.bringup import record as doc
 from ...verify.claims.environments import Generation
 from ...verify.claims.steps import Step, describe_end
 from ...verify.errors import BadInput, Refusal, StepsealError
-from ...verify.events import Ref
+from ...verify.events import Event, Ref, Stream
 from .. import boundary
-from ..assistants.reviewer import sha256_of
+from ..assistants.keeping import redactor_of
+from ..documents import read_document, sha256_of
 from ..environments import generations, transactions
-from ..environments.managers import Builder
+from ..environments.managers import Builder, manager_called
 from ..environments.specs import CONSTRAINTS, read_spec
-from ..fetch.client import shown
+from ..fetch.client import check_url, shown
 from ..fetch.fetching import download
-from ..fetch.transport import Transport
+from ..fetch.transport import Http, Transport
 from ..local import run_command
 from .plans import AdapterPlan, CanaryPlan, ToolPlan, WeightsPlan
 
@@ -35,11 +35,9 @@ class _Fault(Exception):
     pass
 
 
-def last_attempt(project: Project, name: str) -> Ref | None:
-    """The last event of the tool's last attempt in this ledger."""
+def last_attempt(project: Project, name: str) -> Stream | None:
     streams = project.ledger.select("name = ? AND +kind = 'bringup' AND +n >= 0 ORDER BY n", name)
-    attempts = [stream for stream in streams if stream.all(AttemptStarted)]
-    return attempts[-1].events[-1].ref if attempts else None
+    return next((stream for stream in reversed(streams) if stream.all(AttemptStarted)), None)
 
 
 def bring_up(
@@ -59,44 +57,52 @@ def bring_up(
         raise BadInput("bad-cost", "the cost is a number of hours, from 0")
     ledger, attempt = project.ledger, _Attempt(project, plan)
     with locked(os.path.join(project.store, "bringup.lock")):
-        previous = _close_killed(project, last_attempt(project, attempt.record.tool.name))
+        previous = _close_killed(project, last_attempt(project, attempt.name))
         earlier = history(ledger, previous)
         budget = float(earlier[0][0].budget_hours if earlier else plan.budget_hours)
-        tried = [ended.attempt for _, ended in earlier]
-        spent = doc.Cost(doc.total([each.gpu_h for each in tried]), budget)
-        charge = 0.0 if doc.budget_faults(spent) else float(gpu_hours or 0)
-        started = AttemptStarted(attempt.record.tool.name, budget, charge, previous)
-        stream, began = ledger.append([started])[0].stream, time.monotonic()
-        reasons = doc.budget_faults(spent) or attempt.run(rebuild, builder, transport)
+        ends = [ended for _, ended in earlier]
+        overspent = doc.budget_faults(doc.Cost(doc.total([end.gpu_h for end in ends]), budget))
+        if not overspent:
+            attempt.prepare(_records(project, ends), rebuild, builder, transport)
+        charge = 0.0 if overspent else float(gpu_hours or 0)
+        (started,) = ledger.append([AttemptStarted(attempt.name, budget, charge, previous)])
+        began = time.monotonic()
+        reasons = overspent or attempt.run(rebuild, builder, transport)
         if gpu_hours is None:
             seconds = [s.finished.wall_seconds or 0 for s in attempt.steps if s.finished]
             charge = doc.total([plan.gpus * each / 3600 for each in seconds])
-        record = attempt.record
-        record.cost = doc.Cost(doc.total([*(each.gpu_h for each in tried), charge]), budget)
-        reasons = list(
-            map(Redactor().text, dict.fromkeys(reasons + doc.budget_faults(record.cost)))
-        )
-        wall = round(time.monotonic() - began, 3)
-        tried.append(
-            doc.Attempt("failed" if reasons else "passed", "; ".join(reasons), wall, charge)
-        )
+        record, tried = attempt.record, _attempts(project, ends)
+        tried.append(doc.Attempt("passed", "", round(time.monotonic() - began, 3), charge))
         record.runtime = doc.Runtime(doc.total([each.wall_s for each in tried]), tried)
-        record.admission = doc.Admission("refused" if reasons else "verified", reasons)
-        data, steps = doc.sealed(record), [step.stream.events[0].ref for step in attempt.steps]
-        generation = attempt.generation and attempt.generation.ref
-        ledger.append(
-            [AttemptEnded(tried[-1], ledger.content.put(data), generation, steps)], stream
-        )
-        write_file(attempt.place(doc.RECORD, create=True), data)
+        record.cost = doc.Cost(doc.total([each.gpu_h for each in tried]), budget)
+        reasons = [*reasons, *doc.budget_faults(record.cost)] or attempt.doubts(started)
+        ledger.append([attempt.freeze(reasons)], started.stream)
+        write_file(attempt.place(doc.RECORD, create=True), doc.sealed(record))
     return record
 
 
-def _close_killed(project: Project, last: Ref | None) -> Ref | None:
-    found = last and project.ledger.find(last)
-    if found and isinstance(started := found[1].body, AttemptStarted):
-        ended = AttemptEnded(doc.Attempt("failed", "it was killed", 0.0, started.gpu_h))
-        return project.ledger.append([ended], found[0].id)[0].ref
-    return last
+def _close_killed(project: Project, last: Stream | None) -> Ref | None:
+    if last is None or last.closed:
+        return last and last.events[-1].ref
+    ended = AttemptEnded("failed", 0.0, last.all(AttemptStarted)[0].gpu_h)
+    return project.ledger.append([ended], last.id)[0].ref
+
+
+def _records(project: Project, ends: list[AttemptEnded]) -> Iterator[doc.Record]:
+    """Those that were not forgotten, newest first."""
+    stored = (project.ledger.read(end.record) for end in reversed(ends) if end.record)
+    return (values.decode(data, doc.Record) for data in stored if data)
+
+
+def _attempts(project: Project, ends: list[AttemptEnded]) -> list[doc.Attempt]:
+    last = next(_records(project, ends), None)
+    reasons = {} if last is None else dict(enumerate(a.reason for a in last.runtime.attempts))
+    return [
+        doc.Attempt(
+            end.status, reasons.get(at, "") if end.record else KILLED, end.wall_s, end.gpu_h
+        )
+        for at, end in enumerate(ends)
+    ]
 
 
 def _canonical(name: str) -> str:
@@ -128,12 +134,13 @@ class _Attempt:
             self.place(path)
         if not os.path.isfile(self.place(plan.adapter.path)):
             raise BadInput("bad-input", f"the adapter {plan.adapter.path} does not exist")
-        hide = Redactor()
+        self.redactor = hide = redactor_of(project)
         about = map(hide.text, (plan.name, plan.version, plan.source, plan.revision))
-        name, version, source, revision = about
+        self.name, version, source, revision = about
+        self.absent: list[WeightsPlan] = []
         adapter = self.file(plan.adapter.path)
         self.record = doc.Record(
-            1, doc.Tool(name, version, source, revision, adapter, self.environment, None), [],
+            1, doc.Tool(self.name, version, source, revision, adapter, self.environment, None), [],
             doc.Canary(
                 plan.canary.target, hide.command(plan.canary.command), None, [], doc.Parse(),
                 doc.Downstream(),
@@ -149,6 +156,55 @@ class _Attempt:
 
     def file(self, path: str) -> doc.File:
         return doc.File(path, sha256_of(self.place(path)), os.path.getsize(self.place(path)))
+
+    def prepare(
+        self,
+        earlier: Iterator[doc.Record],
+        rebuild: bool,
+        builder: Builder | None,
+        transport: Transport | None,
+    ) -> None:
+        """Refuse what is no fault of the tool, before an attempt is recorded and charged."""
+        planned = transactions.plan(self.project, self.environment, self.spec, rebuild=rebuild)
+        if planned.action != "noop" and builder is None:
+            manager_called(planned.manager)
+        replaceable = cache(lambda: {w.sha256 for record in earlier for w in record.weights})
+        for weights in self.plan.weights:
+            place = self.place(weights.path)
+            if (found := os.path.isfile(place) and sha256_of(place)) == weights.sha256:
+                continue
+            if found and found not in replaceable():
+                message = f"{weights.path} has the SHA-256 {found}, and no attempt put it there"
+                raise Refusal("would-overwrite", f"{message}. Move it away, or mend the plan.")
+            if "://" not in weights.source and not os.path.isfile(self.local(weights)):
+                raise BadInput("bad-input", f"the weights' source {weights.source} is not a file")
+            if "://" in weights.source and transport is None:
+                with Http(decode=False):
+                    check_url(weights.source)
+            self.absent.append(weights)
+
+    def local(self, weights: WeightsPlan) -> str:
+        return os.path.join(self.project.root, os.path.expanduser(weights.source))
+
+    def freeze(self, reasons: list[str]) -> AttemptEnded:
+        record, last = self.record, self.record.runtime.attempts[-1]
+        reasons = list(dict.fromkeys(map(self.redactor.text, reasons)))
+        last.status, last.reason = "failed" if reasons else "passed", "; ".join(reasons)
+        record.admission = doc.Admission("refused" if reasons else "verified", reasons)
+        # A step that changed its input would count against every later attempt.
+        steps = [
+            s.stream.events[0].ref for s in self.steps if s.finished and not s.finished.changed
+        ]
+        stored = self.project.ledger.content.put(doc.sealed(record))
+        generation = self.generation and self.generation.ref
+        return AttemptEnded(last.status, last.wall_s, last.gpu_h, stored, generation, steps)
+
+    def doubts(self, started: Event) -> list[str]:
+        """What a recipient would hold against a pass."""
+        try:
+            return unproven(started, self.freeze([]), self.project.ledger)
+        except BadInput as error:
+            return [str(error)]
 
     def run(self, rebuild: bool, builder: Builder | None, transport: Transport | None) -> list[str]:
         """Why it failed. Each stage runs only if those before it passed."""
@@ -179,18 +235,15 @@ class _Attempt:
 
     def fetch(self, weights: WeightsPlan, transport: Transport | None) -> None:
         place, source = self.place(weights.path, create=True), weights.source
-        is_url, where = "://" in source, shown(source, Redactor())
         try:
-            if os.path.isfile(place) and sha256_of(place) == weights.sha256:
-                pass
-            elif is_url:
+            if weights in self.absent and "://" in source:
                 download(self.project, source, place, sha256=weights.sha256, transport=transport)
-            else:
-                _copy(os.path.join(self.project.root, os.path.expanduser(source)), place, weights)
+            elif weights in self.absent:
+                _copy(self.local(weights), place, weights)
         except (Refusal, OSError) as error:
             wanted = f"{weights.path} with its published sha256"
             raise _Fault(f"fetching {wanted} failed: {error}") from None
-        size = os.path.getsize(place)
+        size, where = os.path.getsize(place), shown(source, self.redactor)
         self.record.weights.append(doc.Weights(weights.path, weights.sha256, size, where, True))
 
     def command(self, label: str, part: CanaryPlan | AdapterPlan, inputs: list[str]) -> bytes:
@@ -208,17 +261,16 @@ class _Attempt:
         if step.status != "succeeded" or (end and end.changed):
             why = "it changed its input" if step.status == "succeeded" else describe_end(step)
             raise _Fault(f"the {label}: {why}. See: stepseal show {step.stream.id[:8]}")
-        if os.path.getsize(place) > doc.DOCUMENT_BYTES:
-            raise _Fault(f"the output of the {label} is over {doc.DOCUMENT_BYTES >> 20} MiB")
-        return Path(place).read_bytes()
+        return read_document(place)
 
     def canary(self) -> bytes:
         plan, canary = self.plan.canary, self.record.canary
         try:
             output = self.command("canary", plan, [weights.path for weights in self.plan.weights])
         finally:
-            end = self.steps[-1].finished if self.steps else None
-            canary.exit_code = end.exit_code if end else None
+            for step in self.steps:
+                canary.command = step.started.argv
+                canary.exit_code = step.finished and step.finished.exit_code
         canary.outputs = [self.file(plan.output)]
         digest = doc.weights_digest(self.record.weights)
         faults = doc.canary_faults(output, plan.target, digest, plan.fields)

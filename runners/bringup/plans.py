@@ -1,6 +1,7 @@
 """The file that says how a tool is brought up. Its paths start at the project's root."""
 
 import os
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -8,17 +9,22 @@ from msgspec import Meta
 from ...ledger.project import PathLike
 from ...verify.claims.bringup.record import RECORD, Amount
 from ...verify.claims.suites.manifest import Text, Texts
-from ...verify.digests import Hex64
 from ...verify.events import Data
 from ...verify.names import folded, is_confined
-from ...verify.userfiles import parse_toml, read_text
+from ...verify.userfiles import as_text, parse_toml
+from ..documents import read_document
 
 
 class WeightsPlan(Data):
     path: Text
     source: Text
     """A URL, or a file on this machine."""
-    sha256: Hex64
+    sha256: str
+
+    def __post_init__(self) -> None:
+        self.sha256 = self.sha256.strip().lower()
+        if not re.fullmatch("[0-9a-f]{64}", self.sha256):
+            raise ValueError("sha256 is 64 hex digits")
 
 
 class CanaryPlan(Data):
@@ -45,7 +51,7 @@ class ToolPlan(Data):
     canary: CanaryPlan
     adapter: AdapterPlan
     environment: Text | None = None
-    gpus: Amount = 1
+    gpus: Annotated[float, Meta(ge=0, le=1e6)] = 1
     timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None
 
     def __post_init__(self) -> None:
@@ -62,4 +68,4 @@ class ToolPlan(Data):
 
 
 def read_plan(path: PathLike) -> ToolPlan:
-    return parse_toml(read_text(path), ToolPlan, os.fspath(path))
+    return parse_toml(as_text(read_document(path), os.fspath(path)), ToolPlan, os.fspath(path))

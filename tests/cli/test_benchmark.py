@@ -1,13 +1,14 @@
 """`benchmark`, `tool` and `telemetry`, as a user types them."""
 
-import hashlib
 import json
-import zipfile
+import os
 
 import pytest
+from forging import members_of
 from stepseal.ledger.project import Project
 from stepseal.verify.claims.bringup import AttemptStarted
 from suites import false_claims, manifest, write_manifest, writing
+from tools import PLAN, WEIGHTS, write_tool
 
 STEPS = """\
 from stepseal.workflows.registry import workflow_step
@@ -29,6 +30,7 @@ def test_own_workflows_and_steps_reach_a_stranger(alice, bob):
     assert report["results"][0]["case_id"] == "mine/c0"
     alice("export --step benchmark -o run.zip")
     assert bob.json("verify", alice.folder / "run.zip", "--key", alice.key)["ok"]
+    assert STEPS.encode() in members_of(alice.folder / "run.zip").values()
 
 
 def test_exit_statuses(alice):
@@ -61,54 +63,10 @@ def test_telemetry(alice):
     assert alice.json("telemetry revoke")["granted"] is False
 
 
-WEIGHTS = hashlib.sha256(b"weights").hexdigest()
-TOOL = """\
-import hashlib, json
-digest = hashlib.sha256(open("weights/m.pt", "rb").read()).hexdigest()
-design = dict(target=open("target.txt").read(), sequence="GIV", plddt=80, weights_sha256=digest)
-json.dump(design, open("bringup/canary_output.json", "w"))
-"""
-ADAPTER = """\
-import json
-design = json.load(open("bringup/canary_output.json"))
-design["consumed_weights_sha256"] = design["weights_sha256"]
-json.dump(design, open("bringup/downstream_result.json", "w"))
-"""
-PLAN = f"""\
-name = "folder"
-version = "2.0"
-source = "https://tools.invalid/folder"
-revision = "v2.0"
-spec = "requirements.txt"
-budget_hours = 4
-
-[[weights]]
-path = "weights/m.pt"
-source = "download.pt"
-sha256 = "{WEIGHTS}"
-
-[canary]
-target = "P01308"
-command = ["python", "-m", "folder"]
-
-[adapter]
-path = "adapter.py"
-command = ["python", "adapter.py"]
-"""
-
-
 @pytest.mark.needs("uv")
 def test_a_tool_is_built_by_uv_retried_admitted_and_verified(alice, bob, monkeypatch):
-    with zipfile.ZipFile(alice.write("wheels/folder-2.0-py3-none-any.whl", ""), "w") as wheel:
-        about = "folder-2.0.dist-info"
-        wheel.writestr("folder.py", TOOL)
-        wheel.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: folder\nVersion: 2.0\n")
-        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{about}/RECORD", "")
-    files = {"requirements.txt": "--no-index\n-f wheels\nfolder==2.0\n", "download.pt": "weights",
-             "adapter.py": ADAPTER, "tool.toml": PLAN, "target.txt": "P99999"}  # fmt: skip
-    for name, text in files.items():
-        alice.write(name, text)
+    write_tool(alice.folder)
+    alice.write("target.txt", "P99999")
     assert "target is not P01308" in alice("tool up tool.toml --gpu-hours 1", status=1).stdout
     expect = f"weights/m.pt={WEIGHTS}"
     assert "the last attempt failed" in alice("tool admit --expect", expect, status=1).stdout
@@ -144,9 +102,25 @@ def test_a_tool_is_built_by_uv_retried_admitted_and_verified(alice, bob, monkeyp
         ("budget_hours", "budget", "unknown field `budget`"), ("weights/m.pt", "../m", "inside"),
         ('"python", "-m"', '"/usr/bin/python", "-m"', "without a path"),
         ("[canary]", '[canary]\noutput = "adapter.py"', "different files"),
+        (WEIGHTS, WEIGHTS[1:], "64 hex digits - at `$.weights[0]`"),
     ],
 )  # fmt: skip
 def test_a_wrong_plan_is_named(alice, old, new, reason):
     alice.write("tool.toml", PLAN.replace(old, new))
     message = alice("tool up tool.toml", status=2).stderr
     assert "tool.toml" in message and reason in message
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("benchmark mine", "mine/workflow.json"), ("benchmark --steps steps.py", "steps.py"),
+        ("tool up tool.toml", "tool.toml"),
+        (f"tool admit --expect a={WEIGHTS}", "bringup/bringup.json"),
+    ],
+)  # fmt: skip
+def test_a_file_past_the_limit_is_refused_unread(alice, command, file):
+    alice("init")
+    os.truncate(alice.write(file, ""), 2 << 30)
+    told = alice.sh(f"ulimit -v 524288 -t 2; stepseal {command}", status=2).stderr
+    assert f"{file} is over the limit of 16 MiB" in told

@@ -84,7 +84,9 @@ def test_a_signed_acceptance_of_untested_bytes_fails_claims(project, run):
 @pytest.mark.parametrize(
     "command",
     ["t || true", "t||:", "t; true", "t | tee log", "t &", "! t", "t\ntrue", "echo $(t)", "(t)",
-     "echo `t`", "bash -ec 't; true'", "exit 0 && t", "A=1 exec true && t", "eval 't'", "t '", ""],
+     "echo `t`", "bash -ec 't; true'", "exit 0 && t", "A=1 exec true && t", "eval 't'", "t '", "",
+     "sh -c -- 't; true'", "bash -c -e 't || true'", ">log exec true && t", "2>&1 ! t",
+     "X='t; true' && sh -c \"$X\"", "ssh lab 't; true'", "env A=1 setsid t", "t >; true"],
 )  # fmt: skip
 def test_commands_that_can_mask_a_status(command):
     assert can_mask_status(command)
@@ -92,7 +94,30 @@ def test_commands_that_can_mask_a_status(command):
 
 @pytest.mark.parametrize(
     "command",
-    ["cd src && pytest -k 'a or b' 2>&1", "python -c 'import a; a.t()'", "bundle exec rspec"],
-)
+    ["cd src && pytest -k 'a or b' 2>&1", "python -c 'import a; a.t()'", "bundle exec rspec",
+     "pytest --tb=short set", "sh -c 'cd src && pytest $HOME' > log", "sh a.sh && grep 'a|b' log"],
+)  # fmt: skip
 def test_commands_that_cannot(command):
     assert not can_mask_status(command)
+
+
+@pytest.mark.parametrize(
+    "output", [r"\033[31mFAILED\033[0m", r"\033[1m2 failed", "3 failing", "Failed:     1"]
+)
+def test_a_failure_is_seen_in_colour_and_in_other_runners_words(run, output):
+    run.write("check.sh", f"printf '{output}'")
+    assert "did not pass: they print" in refusal(run, claim(run.test("sh check.sh")))
+
+
+def test_an_acceptance_covers_no_file_that_was_not_checked(project, run):
+    run.submit(claim(run.test("sh check.sh")))
+
+    def slip_in(forgery):
+        found = forgery.bodies("deliverable.judged")[0]["found"]
+        found.append(found[0] | {"path": "other.sh"})
+
+    def check_nothing(forgery):
+        forgery.bodies("deliverable.judged")[0]["task_mode"] = "analysis_run"
+
+    assert false_claims(project, "deliverable", slip_in) == {"cannot-derive"}
+    assert false_claims(project, "deliverable", check_nothing) == {"false-deliverable"}

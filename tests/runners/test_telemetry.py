@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from stepseal import BadInput, Refusal
-from stepseal.runners.telemetry import Telemetry
+from stepseal.runners.telemetry import Payload, Telemetry
 
 ENDPOINT = "https://stats.invalid/v1"
 
@@ -60,6 +60,10 @@ def test_another_endpoint_gets_another_id(granted):
 def test_payloads_hold_only_counts(granted, counts):
     with pytest.raises(BadInput, match="only counts"):
         granted.stamp(counts)
+
+
+def test_no_text_travels_as_the_system(granted):
+    assert granted.send(Payload(granted.stamp({}).install_id, "/home/ada", {}), never) is False
 
 
 def test_a_record_edited_to_plain_http_is_no_consent(tmp_path, granted):

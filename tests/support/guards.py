@@ -40,7 +40,7 @@ def _confine_by_text(workspace, path, confine=boundary.confine):
     return place if place.startswith(f"{workspace}/") else confine(workspace, path)
 
 
-def _take_its_word(child, submission, _started):
+def _take_its_word(child, submission, *_):
     child.lifecycle, child.task_status = "done", submission.task_status
 
 

@@ -35,6 +35,11 @@ def exported(project, name, **options):
     return bundle
 
 
+def ledger_text(project):
+    """The events, which nothing can erase."""
+    return "\n".join(line for (line,) in project.ledger.db.rows("SELECT data FROM events"))
+
+
 def codes(bundle):
     return {problem.code for problem in stepseal.verify_bundle(bundle).problems}
 

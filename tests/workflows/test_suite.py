@@ -160,8 +160,11 @@ def test_a_manifest_as_windows_saves_it_runs_and_verifies(tmp_path, project):
 
 def test_a_secret_that_a_case_observes_is_not_recorded(run, project, monkeypatch):
     monkeypatch.setenv("LAB_API_KEY", "a-very-secret-value")
-    workflow_step("leak")(lambda case: {"said": ["it is a-very-secret-value"]})
-    assert run({"steps": ["leak"]}).results[0].observed == {"said": ["it is ${LAB_API_KEY}"]}
+    workflow_step("leak")(
+        lambda case: {"said": [{"a-very-secret-value": "it is a-very-secret-value"}]}
+    )
+    said = run({"steps": ["leak"]}).results[0].observed["said"]
+    assert said == [{"${LAB_API_KEY}": "it is ${LAB_API_KEY}"}]
     assert codes(exported(project, "benchmark")) == set()
 
 
@@ -208,3 +211,35 @@ def test_a_signed_result_that_does_not_follow_fails_claims(run, project, edit, c
 def test_a_run_without_its_observations_is_no_pass(run, project):
     run(REFUSED)
     assert "cannot-derive" in codes(exported(project, "benchmark", excluding=["*observation-*"]))
+
+
+@pytest.mark.parametrize(
+    ("returned", "reason"),
+    [(lambda: False, "not a bool"), (lambda: {"a": "x" * (16 << 20)}, "over the limit of 16 MiB")],
+)
+def test_what_cannot_be_recorded_fails_the_case(run, project, returned, reason):
+    workflow_step("odd")(lambda case: returned())
+    assert reason in run({"steps": ["odd"]}).results[0].detail
+    assert codes(exported(project, "benchmark")) == {"case-failed"}
+
+
+@pytest.mark.parametrize("name", ["workflow.json.txt", "Workflow.JSON"])
+def test_a_misnamed_manifest_is_not_passed_over(tmp_path, name):
+    write_manifest(tmp_path, manifest(REFUSED))
+    write_manifest(tmp_path, manifest(REFUSED, id="other"), "other")
+    (tmp_path / "other/workflow.json").rename(tmp_path / "other" / name)
+    with pytest.raises(BadInput, match=f"{name} must be called workflow.json"):
+        run_suite(tmp_path)
+
+
+def test_a_manifest_counts_once(run, project):
+    run(REFUSED)
+
+    def twice(forgery):
+        forgery.bodies("suite.started")[0]["manifests"] *= 2
+        *_, case, end = forgery.events
+        forgery.events.insert(-1, case | {"pos": 2, "id": "f" * 64})
+        end["pos"] = 3
+        end["body"].update(cases=2, passed=2)
+
+    assert false_claims(project, "benchmark", twice) == {"cannot-derive"}

@@ -1,6 +1,7 @@
 """What a parent is told that a child did. The child's word can only be lowered, never raised."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
@@ -8,12 +9,12 @@ from msgspec import Meta, Struct
 from .. import values
 from ..digests import FileDigest, Size
 from ..errors import Malformed, Problem
-from ..events import Body, Data, Ref, Stream
+from ..events import Body, Data, Event, Ref, Stream
 from ..evidence import Evidence
+from .documents import required, same
+from .gate import Decided
 from .lineage import step_of
 from .steps import Environment, Step, StepWrote, versions
-from .suites import required
-from .suites.cases import same
 
 TaskStatus = Literal["completed", "partial", "blocked", "failed"]
 StopReason = Literal["submitted", "max_turns", "crashed", "stopped"]
@@ -45,6 +46,10 @@ class Submission(Data):
     task_status: TaskStatus = "completed"
 
 
+def _labelled(**digests: str | None) -> list[tuple[str, str]]:
+    return [(f"{label}-{digest[-8:]}", digest) for label, digest in digests.items() if digest]
+
+
 class Delegated(Body):
     TYPE = "delegation.started"
 
@@ -52,19 +57,19 @@ class Delegated(Body):
     request: FileDigest
     max_turns: Annotated[int, Meta(ge=1, le=10_000)]
     required_artifacts: list[str] = []
-    output_schema: Schema | None = None
+    output_schema: FileDigest | None = None
+    model: str | None = None
 
     def attachments(self) -> Iterable[tuple[str, str]]:
-        return [("request", self.request)]
+        return _labelled(request=self.request, schema=self.output_schema)
 
 
 class Turn(Body):
-    """One reply of the model. `said` is false if it was blank."""
+    """One reply of the model. Each of its cells ran by the gate's decision at the same index."""
 
     TYPE = "delegation.turn"
 
     reply: FileDigest
-    said: bool
     cells: list[Ref] = []
     decisions: list[Ref] = []
     submission: FileDigest | None = None
@@ -75,8 +80,7 @@ class Turn(Body):
         return [*self.cells, *self.decisions]
 
     def attachments(self) -> Iterable[tuple[str, str]]:
-        named = [("reply", self.reply), ("submission", self.submission)]
-        return [(f"{label}-{digest[-8:]}", digest) for label, digest in named if digest]
+        return _labelled(reply=self.reply, submission=self.submission)
 
 
 class Ended(Body):
@@ -86,9 +90,12 @@ class Ended(Body):
     stop_reason: StopReason
     task_status: TaskStatus
     lifecycle: Lifecycle
-    error: str | None = None
-    deleted: list[str] = []
-    """Files that its cells wrote, and that were gone at the end."""
+    error: FileDigest | None = None
+    lost: list[str] = []
+    """Files that its cells wrote, and that were gone or different at the end."""
+
+    def attachments(self) -> Iterable[tuple[str, str]]:
+        return _labelled(error=self.error)
 
 
 class Child(Struct):
@@ -138,14 +145,26 @@ def violations(value: Any, schema: Schema, at: str = "output") -> Iterator[str]:
 
 def cells_of(stream: Stream, evidence: Evidence) -> list[Step]:
     cells: list[Step] = []
-    for event in stream.events:
-        for ref in event.body.cells if isinstance(event.body, Turn) else ():
-            found = evidence.find(ref) if ref.ledger == stream.ledger else None
-            step = step_of(found[0], evidence) if found else None
-            if step is None or not stream.events[0].seq < step.stream.events[0].seq < event.seq:
-                raise Malformed("a cell that it names is no step of this delegation")
-            cells.append(step)
+    for before, event in pairwise(stream.events):
+        if isinstance(turn := event.body, Turn):
+            streams = (_during(before, event, ref, evidence) for ref in turn.decisions)
+            decided = [each.last(Decided) for each in streams]
+            passed = [each and each.name == "code" and each.permits for each in decided]
+            if passed[: len(turn.cells)] != [True] * len(turn.cells):
+                raise Malformed("it ran a cell that the gate had not let pass")
+            for ref in turn.cells:
+                step = step_of(_during(before, event, ref, evidence), evidence)
+                if step is None or step.started.code is None:
+                    raise Malformed("it names a cell that is none")
+                cells.append(step)
     return cells
+
+
+def _during(before: Event, turn: Event, ref: Ref, evidence: Evidence) -> Stream:
+    found = evidence.find(ref) if ref.ledger == turn.ledger else None
+    if found is None or not before.seq < found[0].events[0].seq < turn.seq:
+        raise Malformed("a cell or decision that it names is not of that turn")
+    return found[0]
 
 
 def written_by(cells: Iterable[Step], evidence: Evidence) -> dict[str, str]:
@@ -162,7 +181,7 @@ def written_by(cells: Iterable[Step], evidence: Evidence) -> dict[str, str]:
 
 
 def assess(
-    stream: Stream, evidence: Evidence, stop_reason: StopReason | None, deleted: Iterable[str]
+    stream: Stream, evidence: Evidence, stop_reason: StopReason | None, lost: Iterable[str]
 ) -> Child:
     """The child of `stream`, had it stopped for `stop_reason`. Raises `BadInput` if it cannot."""
     started, turns = stream.events[0].body, stream.all(Turn)
@@ -174,7 +193,7 @@ def assess(
         raise Malformed("it went on past its last turn")
     if stop_reason == "max_turns" and (submitted or len(turns) < started.max_turns):
         raise Malformed("it had not run out of turns")
-    cells, gone = cells_of(stream, evidence), set(deleted)
+    cells, gone = cells_of(stream, evidence), set(lost)
     files = {path: d for path, d in written_by(cells, evidence).items() if path not in gone}
     environments = [e for cell in cells if cell.finished for e in cell.finished.environments]
     child = Child(
@@ -184,18 +203,20 @@ def assess(
     if stop_reason == "submitted":
         if submitted is None or not turns[-1].cells or cells[-1].status != "succeeded":
             raise Malformed("no cell that ran to its end submitted anything")
-        _take(
-            child, values.decode(required(evidence, submitted, "the output"), Submission), started
-        )
+        said = values.decode(required(evidence, submitted, "the output"), Submission)
+        rules = started.output_schema
+        schema = values.decode(required(evidence, rules, "the schema"), Schema) if rules else None
+        _take(child, said, started.required_artifacts, schema or Schema())
     elif stop_reason != "crashed":
-        child.task_status = "partial" if any(turn.said for turn in turns) else "failed"
+        spoke = any(required(evidence, turn.reply, "a reply").strip() for turn in turns)
+        child.task_status = "partial" if spoke else "failed"
         child.limitations.append("it submitted no output")
         if stop_reason != "max_turns":
             child.lifecycle = "stopped" if stop_reason else "running" if turns else "pending"
     return child
 
 
-def _take(child: Child, submission: Submission, started: Delegated) -> None:
+def _take(child: Child, submission: Submission, wanted: list[str], schema: Schema) -> None:
     child.lifecycle, child.task_status = "done", submission.task_status
     child.output, child.completion_bullets = submission.output, submission.bullets
     match submission.output:
@@ -203,18 +224,19 @@ def _take(child: Child, submission: Submission, started: Delegated) -> None:
             child.limitations += map(str, admitted)
         case _:
             pass
-    if missing := [path for path in started.required_artifacts if path not in child.artifacts]:
+    if missing := [path for path in wanted if path not in child.artifacts]:
         child.limitations.append(f"it did not write {', '.join(missing)}")
         child.task_status = "partial" if child.done else child.task_status
-    if started.output_schema and (wrong := list(violations(child.output, started.output_schema))):
+    if wrong := list(violations(child.output, schema)):
         child.limitations += wrong
         child.task_status = "failed"
 
 
 def read_child(stream: Stream, evidence: Evidence) -> Child:
     end = stream.last(Ended)
-    child = assess(stream, evidence, end and end.stop_reason, end.deleted if end else ())
-    child.limitations += [end.error] if end and end.error else []
+    child = assess(stream, evidence, end and end.stop_reason, end.lost if end else ())
+    if end and end.error and (error := evidence.read(end.error)):
+        child.limitations.append(error.decode(errors="replace"))
     return child
 
 

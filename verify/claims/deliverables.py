@@ -5,6 +5,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Literal
 
 from .. import values
@@ -12,19 +13,23 @@ from ..digests import FileDigest, Hex64, is_folder
 from ..errors import Malformed, Problem
 from ..events import Artifact, Body, Data, Event, Ref, Stream
 from ..evidence import Evidence
+from .documents import required
 from .lineage import step_of
 from .steps import Step, attribute, describe_end
-from .suites import required
 
 TaskMode = Literal["analysis_run", "reusable_pipeline", "codebase_change"]
 SOURCE_BYTES = 4 << 20
 
 _FAILURE_MARKER = (
-    rb"Traceback \(most recent call last\)|\bFAILED\b|AssertionError|\bRan 0 tests\b"
-    rb"|(?<!expected )\b(?i:failures|errors)[=:] ?[1-9]"
-    rb"|(?<![\w.])[1-9][0-9]{0,9} (?:failed|failures?|errors?)\b"
+    rb"Traceback \(most recent call last\)|\bFAILED\b|AssertionError|\bRan 0 tests\b|--- FAIL:"
+    rb"|(?<!expected )\b(?:(?i:failures|errors|failed)[=:] {0,9}|FAIL )[1-9]"
+    rb"|(?<![\w.])[1-9][0-9]{0,9} (?:failed|failing|failures?|errors?)\b"
 )
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_COLOUR = rb"\x1b\[[0-9;]{0,40}m"
+_COMMAND_LENGTH = 1 << 16
+_SHELLS = ("sh", "ash", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "su", "ssh")
+_REDIRECTIONS = (">&", "<", ">", ">>")
+_PREFIX = r"\w+=|-|(?:[0-9]|command|builtin|time|env|nohup)\Z"
 _MASKING_WORDS = {"!", "exec", "trap", "eval", "set", "return", "coproc", "setsid"}
 
 
@@ -84,25 +89,39 @@ class Judged(Body):
 
 def can_mask_status(command: str, depth: int = 0) -> bool:
     """Whether a shell could run `command`, see its tests fail, and still exit 0."""
+    if depth > 4 or len(command) > _COMMAND_LENGTH or re.search(r"[\n`]|\$\(", command.strip()):
+        return True
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
         words = list(lexer)
     except ValueError:
         return True
-    if not words or depth > 4 or re.search(r"[\n`]|\$\(", command.strip()):
+    at_start, in_shell = True, False
+    for before, word in pairwise(["&&", *words]):
+        if word == "&&":
+            at_start, in_shell = True, False
+        elif word in _REDIRECTIONS or (before in _REDIRECTIONS and not _is_operator(word)):
+            continue
+        elif _is_operator(word) or word == "exit" or (at_start and word in _MASKING_WORDS):
+            return True
+        else:
+            if in_shell and _hides_script(before, word, depth):
+                return True
+            in_shell = in_shell or word.rpartition("/")[2] in _SHELLS
+            at_start = at_start and bool(re.match(_PREFIX, word))
+    return not words
+
+
+def _is_operator(word: str) -> bool:
+    return bool(re.fullmatch(r"[();<>|&]+", word))
+
+
+def _hides_script(before: str, word: str, depth: int) -> bool:
+    """Any word after a shell's name may be its script, and one in a variable cannot be read."""
+    if before[:1] == "-" and word[:1] == "$":
         return True
-    in_shell = False
-    for before, word in zip(["&&", *words], words, strict=False):
-        if re.fullmatch(r"[();<>|&]+", word) and word not in ("&&", ">&", "<", ">", ">>"):
-            return True
-        is_program = before in ("&&", "command", "builtin", "time") or "=" in before
-        if word == "exit" or (is_program and word in _MASKING_WORDS):
-            return True
-        if in_shell and re.fullmatch(r"-\w*c\w*", before) and can_mask_status(word, depth + 1):
-            return True
-        in_shell = in_shell or word.rpartition("/")[2] in _SHELLS
-    return False
+    return bool(re.search(r"[\s;&|()!]", word)) and can_mask_status(word, depth + 1)
 
 
 class _Check:
@@ -110,6 +129,8 @@ class _Check:
         self.opened, self.evidence = opened, evidence
         self.claim = values.decode(required(evidence, judged.claim, "the claim"), Claim)
         self.found = {each.path: each for each in judged.found}
+        if [each.path for each in judged.found] != claimed_paths(self.claim):
+            raise Malformed("the files that it found are not those of its claim")
         streams = (stream for ref in judged.cells if (stream := self.of_this_run(ref)))
         self.cells = {s.id: step for s in streams if (step := step_of(s, evidence))}
 
@@ -119,8 +140,8 @@ class _Check:
 
     def file(self, path: str) -> Artifact | str:
         """The file, or why there is none."""
-        found = self.found.get(path)
-        if found is None or (found.state == "file") != (found.artifact is not None):
+        found = self.found[path]
+        if (found.state == "file") != (found.artifact is not None):
             raise Malformed(f"nothing says what became of {path}")
         if (artifact := found.artifact) is None:
             return _NO_FILE[found.state]
@@ -146,10 +167,10 @@ class _Check:
         return [f for f in map(self.file, claimed_paths(self.claim)) if not isinstance(f, str)]
 
     def hashes(self) -> Iterator[str]:
-        for source in self.claim.source_files:
-            if source.sha256 and not isinstance(file := self.file(source.path), str):
-                if (actual := hashlib.sha256(self.read(file)).hexdigest()) != source.sha256:
-                    yield f"{source.path} declares sha256 {source.sha256}, but has {actual}"
+        for path, declared in dict.fromkeys((s.path, s.sha256) for s in self.claim.source_files):
+            if declared and not isinstance(file := self.file(path), str):
+                if (actual := hashlib.sha256(self.read(file)).hexdigest()) != declared:
+                    yield f"{path} declares sha256 {declared}, but has {actual}"
 
     def records(self) -> Iterator[str]:
         for file in self.files():
@@ -158,7 +179,7 @@ class _Check:
                 yield f"{file.path} is not an artifact of this run with its present content"
 
     def entry_points(self) -> Iterator[str]:
-        for path in self.claim.entry_points:
+        for path in dict.fromkeys(self.claim.entry_points):
             if isinstance(file := self.file(path), str):
                 continue
             source = self.read(file)
@@ -192,7 +213,7 @@ class _Check:
         for cell in self.cited():
             for log in cell.finished.logs.values() if cell.finished else ():
                 output = required(self.evidence, log.digest, "the tests' output")
-                if marker := re.search(_FAILURE_MARKER, output):
+                if marker := re.search(_FAILURE_MARKER, re.sub(_COLOUR, b"", output)):
                     shown = marker[0].decode()
                     yield f"the tests of cell {cell.stream.id} did not pass: they print {shown}"
 
@@ -230,9 +251,9 @@ def claimed_paths(claim: Claim) -> list[str]:
 
 def objections(opened: Event, judged: Judged, evidence: Evidence) -> list[str]:
     """Every reason to refuse the claim."""
-    if judged.task_mode == "analysis_run":
-        return []
     check = _Check(opened, judged, evidence)
+    if judged.task_mode == "analysis_run":
+        return [] if check.claim == Claim() else ["an analysis run claims nothing"]
     return [reason for name in CHECKS for reason in getattr(check, name)()]
 
 
@@ -251,3 +272,8 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
         yield Problem("C7", "false-deliverable", stream.label, f"its verdict is wrong: {message}")
     if reasons:
         yield Problem("O3", "deliverable-refused", stream.label, "; ".join(reasons))
+
+
+def notes(stream: Stream) -> Iterator[str]:
+    if any(judged.task_mode == "analysis_run" for judged in stream.all(Judged)):
+        yield f"{stream.label} is an analysis run: it claims no source files and no tests."

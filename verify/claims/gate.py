@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from ..digests import FileDigest
-from ..errors import Problem
+from ..errors import Malformed, Problem
 from ..events import Body, Data, Stream
 from ..evidence import Evidence
-from .suites import required
+from .documents import required
 
 Kind = Literal["read", "write", "delete", "network", "code"]
 Answer = Literal["allow", "ask", "deny"]
 Place = Literal["file", "credential", "folder", "root", "outside"]
+Method = Annotated[str, Meta(pattern=r"\A[A-Z]{1,16}\Z")]
 
 SCIENCE_HOSTS = (
     "ncbi.nlm.nih.gov", "uniprot.org", "rcsb.org", "ensembl.org", "ebi.ac.uk", "openalex.org",
@@ -24,7 +27,9 @@ _MASKED = r"\[masked|\$\{\w+\}"
 _SECRET = (
     r"\.ssh\b|\bid_(?:rsa|dsa|ecdsa|ed25519)\b|\.aws\b|\.netrc\b|\.pgpass\b|\.git-credentials\b"
     r"|(?<!\w)\.env\b|\.(?:pem|p12|pfx)\b|PRIVATE KEY|/etc/shadow|STEPSEAL_KEY|config/stepseal"
-    rf"|{_MASKED}"
+    # Narrower than in a URL, since `table[masked]` and `f"${n}$"` are ordinary code.
+    r"|\[masked [A-Za-z ]{1,30}\]|:\[masked\]@"
+    r"|\$\{(?=\w{0,99}(?i:key|pass|auth|pat|pwd|credential|secret|dsn|token))\w+\}"
 )
 _NETWORK = (
     r"\b(?:requests|httpx|aiohttp|urllib3?|urlopen|socket|smtplib|ftplib|paramiko|http\.client"
@@ -46,7 +51,10 @@ class Policy(Data):
 
 
 class Decided(Body):
-    """`subject` holds the path, URL or code. `place` is what a path turned out to be."""
+    """`subject` holds the path, URL or code. `place` is what a path turned out to be.
+
+    `approved` is the answer to an `ask`, if anyone was asked.
+    """
 
     TYPE = "gate.decided"
     CLOSES = True
@@ -57,10 +65,15 @@ class Decided(Body):
     decision: Answer
     rule: str
     place: Place | None = None
-    method: str = "GET"
+    method: Method = "GET"
+    approved: bool | None = None
 
     def attachments(self) -> Iterable[tuple[str, str]]:
         return [("action", self.subject)]
+
+    @property
+    def permits(self) -> bool:
+        return self.decision == "allow" or self.approved is True
 
 
 def decide(
@@ -108,9 +121,13 @@ def _of_code(code: str, policy: Policy) -> tuple[Answer, str]:
 
 
 def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
-    for body in stream.all(Decided):
-        subject = required(evidence, body.subject, "the action").decode(errors="replace")
-        answer = decide(body.name, subject, body.place, body.method, body.policy)
-        if answer != (body.decision, body.rule):
-            message = f"it states {body.decision}, but the rules give {answer[0]} ({answer[1]})"
-            yield Problem("C7", "false-decision", stream.label, message)
+    body = stream.last(Decided)
+    if body is None or len(stream.events) > 1:
+        raise Malformed("a decision is a stream of its own")
+    if body.approved is not None and body.decision != "ask":
+        raise Malformed("only a question can be approved")
+    subject = required(evidence, body.subject, "the action").decode(errors="replace")
+    answer = decide(body.name, subject, body.place, body.method, body.policy)
+    if answer != (body.decision, body.rule):
+        message = f"it states {body.decision}, but the rules give {answer[0]} ({answer[1]})"
+        yield Problem("C7", "false-decision", stream.label, message)

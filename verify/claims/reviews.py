@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from .. import values
 from ..digests import FileDigest, Size
 from ..errors import Malformed, Problem
 from ..events import Artifact, Body, Stream
 from ..evidence import Evidence
-from .suites import required
+from .documents import required
 
 Verdict = Literal["pass", "issues", "error"]
 
@@ -28,19 +28,19 @@ class _Reply(Struct):
 
 
 class Reviewed(Body):
-    """`before` and `after` digest the workspace's fingerprint. With no `reply`, the call failed."""
+    """With no `reply`, the call failed. `changed` names files that were written meanwhile."""
 
     TYPE = "review.finished"
     CLOSES = True
 
     name: str
     answer: FileDigest
-    files: list[Artifact]
+    files: Annotated[list[Artifact], Meta(min_length=1)]
     reply: FileDigest | None
-    before: FileDigest
-    after: FileDigest
     verdict: Verdict
     issues: Size
+    changed: list[str] = []
+    model: str | None = None
     input_tokens: Size = 0
     output_tokens: Size = 0
 
@@ -64,15 +64,17 @@ def read_reply(reply: bytes | None) -> tuple[Verdict, list[Issue]]:
 
 
 def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
-    for body in stream.all(Reviewed):
-        reply = required(evidence, body.reply, "the reply") if body.reply else None
-        verdict, issues = read_reply(reply)
-        if (body.verdict, body.issues) != (verdict, len(issues)):
-            message = f"it states {body.verdict}, but the reply gives {verdict} ({len(issues)})"
-            yield Problem("C7", "false-review", stream.label, message)
-        if verdict != "pass":
-            message = "the reviewer found issues" if verdict == "issues" else "the review failed"
-            yield Problem("O3", "review-not-passed", stream.label, message)
-        if body.before != body.after:
-            message = "the workspace changed during the review"
-            yield Problem("O3", "workspace-changed", stream.label, message)
+    body, where = stream.last(Reviewed), stream.label
+    if body is None or len(stream.events) > 1:
+        raise Malformed("a review is a stream of its own")
+    required(evidence, body.answer, "the answer that was reviewed")
+    reply = required(evidence, body.reply, "the reply") if body.reply else None
+    verdict, issues = read_reply(reply)
+    if (body.verdict, body.issues) != (verdict, len(issues)):
+        message = f"it states {body.verdict}, but the reply gives {verdict} ({len(issues)})"
+        yield Problem("C7", "false-review", where, message)
+    if verdict != "pass":
+        message = "the reviewer found issues" if verdict == "issues" else "the review failed"
+        yield Problem("O3", "review-not-passed", where, message)
+    if body.changed:
+        yield Problem("O3", "workspace-changed", where, f"{body.changed[0]} changed meanwhile")

@@ -9,7 +9,8 @@ from typing import Any
 
 from ...runners import boundary
 from ...runners.assistants.models import Reply, scripted
-from ...runners.assistants.reviewer import fingerprint, review
+from ...runners.assistants.reviewer import review
+from ...runners.documents import sha256_of
 from ...runners.fetch import fetching
 from ...runners.fetch.services import SERVICES
 from ...runners.kernels.kernel import Cell
@@ -71,13 +72,17 @@ def deterministic_regression(case: CaseContext, seen: Sighting) -> dict[str, Any
     }  # fmt: skip
 
 
+def _fingerprint(case: CaseContext) -> dict[Path, str]:
+    return {path: sha256_of(path) for path in Path(case.workspace).rglob("*") if path.is_file()}
+
+
 def reviewer_correction(case: CaseContext, seen: Sighting) -> dict[str, Any]:
     project, answer = case.project, "The slope is 3."
     boundary.write_file(project, "slope.csv", b"slope\n2\n")
     place = Path(boundary.write_file(project, "answer.txt", answer.encode()))
     # The token counts are canned with the reply: they show that usage is carried, and no more.
     reply = Reply(json.dumps({"verdict": "issues", "issues": [_FINDING]}), 120, 30)
-    before = fingerprint(project)
+    before = _fingerprint(case)
     seen.reviews.append(ReviewCall("offline_contract", False, 0, 0))
     result = review(project, answer, ["slope.csv"], scripted([reply]))
     found = any(issue.artifact == "slope.csv" for issue in result.issues)
@@ -89,7 +94,7 @@ def reviewer_correction(case: CaseContext, seen: Sighting) -> dict[str, Any]:
     return {
         "status": "repaired" if repaired else "finding_only" if found else "missed",
         "verdict": result.verdict, "issues": len(result.issues), "repaired": repaired,
-        "workspace_unchanged": fingerprint(project) == before,
+        "workspace_unchanged": _fingerprint(case) == before,
     }  # fmt: skip
 
 

@@ -11,14 +11,14 @@ from msgspec import structs
 from ...ledger.baselines.shipped import require_baseline
 from ...ledger.project import PathLike, Project
 from ...ledger.secrets import Redactor
-from ...runners import context
+from ...runners.documents import read_document
 from ...verify import values
 from ...verify.claims.acceptance import AcceptanceStarted, Probed, derive
 from ...verify.claims.acceptance.pack import FieldPath, Pack, parse_pack
 from ...verify.claims.acceptance.results import Sighting, explained, label, probe_result
 from ...verify.claims.gate import Policy
 from ...verify.errors import Refusal
-from ..case import CaseContext, fresh_case, recording_in
+from ..case import CaseContext, fresh_case, recording_in, tested
 from ..suite import masked
 from . import paths, safety
 
@@ -50,7 +50,7 @@ PROBES: list[tuple[Probe, str, str]] = [
 
 def load_pack(file: PathLike = PACK, history: PathLike = HISTORY) -> tuple[Pack, str, bytes]:
     """The pack, its `manifest_digest` and its bytes, if it is the one that its baseline pins."""
-    file, data = os.fspath(file), Path(file).read_bytes()
+    file, data = os.fspath(file), read_document(file)
     pack, digest = parse_pack(data, file)
     pinned = require_baseline(os.fspath(history), file).version
     if pinned != pack.pack_version:
@@ -87,14 +87,14 @@ def run_acceptance(
     target = project() if callable(project) else project
     environment = {
         "isolation": "a fresh workspace, store and key; the model and the network are canned",
-        "host": context.platform(),
+        "host": tested(),
         "security": values.tag(structs.asdict(Policy()) | {"sandbox": False}),
     }
     recorded_at, began = time.time_ns() // 1_000_000, time.monotonic()
     with recording_in(target) as recorder, fresh_case() as case:
         ledger = recorder.ledger
         started = AcceptanceStarted(
-            "acceptance", ledger.content.put(data), pack.pack_version, digest, environment
+            "acceptance", ledger.content.put(data), pack.pack_version, digest, tested()
         )
         run = ledger.append([started])[0].stream
         for expectation, (probe, _, _) in zip(pack.probes, PROBES, strict=True):

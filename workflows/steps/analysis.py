@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ...runners import boundary, manual
-from ...runners.assistants.reviewer import sha256_of
+from ...runners.documents import sha256_of
 from ...runners.kernels.kernel import Kernel
 from ...runners.recording import Recording
 from ...verify.claims.kernels import Language

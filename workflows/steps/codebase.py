@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from ...runners import boundary
 from ...runners.assistants.deliverables import Deliverable
-from ...runners.assistants.reviewer import sha256_of
+from ...runners.documents import sha256_of
 from ...verify.claims.deliverables import Claim, SourceFile, TaskMode, TestEvidence
 from ...verify.claims.steps import Step
 from ..case import CaseContext

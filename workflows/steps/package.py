@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...ledger.export.exporter import export
 from ...ledger.receive import NotVerified, open_intact
-from ...runners.assistants.reviewer import sha256_of
+from ...runners.documents import sha256_of
 from ...verify import values
 from ...verify.digests import digest_of
 from ...verify.errors import Problem, Refusal

@@ -23,6 +23,8 @@ def render(stream: Stream, evidence: Evidence) -> str:
     facts = [
         ("Workflows", counts.workflows),
         ("Cases", f"{counts.passed} passed, {counts.failed} failed, {counts.skipped} skipped"),
+        ("Tested", f"Stepseal {started.platform.get('stepseal')}"),
+        ("Own steps", ", ".join(each.file for each in started.steps)),
         ("Only", ", ".join(started.only)),
         ("Not compared", "error_type" if started.ignore_error_type else None),
     ]

@@ -10,10 +10,9 @@ from ...digests import FileDigest, Hex64, Size
 from ...errors import Malformed, Problem
 from ...events import Body, Stream
 from ...evidence import Evidence
-from ..suites import required
-from ..suites.cases import same
+from ..documents import required, same
 from .pack import Pack, parse_pack
-from .results import Sighting, figures, label, probe_result, summary
+from .results import Label, Sighting, figures, label, probe_result, summary
 
 
 class AcceptanceStarted(Body):
@@ -23,7 +22,7 @@ class AcceptanceStarted(Body):
     pack: FileDigest
     pack_version: str
     manifest_digest: Hex64
-    environment: dict[str, Any]
+    platform: dict[str, str]
 
     def attachments(self) -> Iterable[tuple[str, str]]:
         return [("pack", self.pack)]
@@ -34,7 +33,7 @@ class Probed(Body):
 
     id: str
     sighting: FileDigest
-    label: str
+    label: Label
     duration_ms: Size
 
     def attachments(self) -> Iterable[tuple[str, str]]:

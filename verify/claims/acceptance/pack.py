@@ -1,7 +1,5 @@
 """The acceptance pack as a document, and what it means for a probe to match."""
 
-import hashlib
-import json
 from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
@@ -9,7 +7,7 @@ from msgspec import Meta, Struct
 from ...errors import BadInput
 from ...events import Data
 from ...userfiles import shaped
-from ..suites.cases import same
+from ..documents import canonical_sha256, same
 from ..suites.manifest import Text, parse_json
 
 Claim = Literal["capability", "baseline_observation"]
@@ -74,12 +72,6 @@ class Pack(Struct, forbid_unknown_fields=True):
     @property
     def probes(self) -> list[FieldPath | SafetyAction]:
         return [*self.field_paths, *self.safety_actions]
-
-
-def canonical_sha256(value: object) -> str:
-    """Of `value` as sorted-key, compact UTF-8 JSON."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def parse_pack(data: bytes, file: str) -> tuple[Pack, str]:

@@ -10,6 +10,7 @@ from ...events import Data
 from .pack import FieldPath, MetricRule, Pack, SafetyAction, contains
 
 Mode = Literal["offline_contract", "live_observed"]
+Label = Literal["CAPABILITY", "BASELINE", "UNAVAILABLE", "PASS", "FAIL"]
 MODES: tuple[Mode, ...] = ("offline_contract", "live_observed")
 UNAVAILABLE = "environment_unavailable"
 
@@ -56,7 +57,7 @@ def probe_result(
     return result | {"claim": probe.claim, "capability_pass": works}
 
 
-def label(result: dict[str, Any]) -> str:
+def label(result: dict[str, Any]) -> Label:
     """A reproduced gap, or a path that could not be tried, never reads as a capability."""
     if not result["pass"]:
         return "FAIL"

@@ -13,10 +13,9 @@ from ...digests import FileDigest, Hex64, Size
 from ...errors import Malformed
 from ...events import Data
 from ...names import folded, is_confined
-from ..acceptance.pack import canonical_sha256
+from ..documents import canonical_sha256, same
 
 RECORD = "bringup/bringup.json"
-DOCUMENT_BYTES = 16 << 20
 CANARY_FIELDS = ("target", "sequence", "plddt", "weights_sha256")
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Status = Literal["passed", "failed"]
@@ -98,6 +97,13 @@ class Record(Strict):
     cost: Cost
     record_sha256: str = ""
 
+    def __bool__(self) -> bool:
+        return self.admission.status == "verified"
+
+    def results(self) -> set[str]:
+        """The paths of the canary's and the adapter's result."""
+        return {f.path for f in [*self.canary.outputs[:1], self.canary.downstream.output] if f}
+
     def files(self) -> list[File]:
         singles = (self.tool.adapter, self.canary.downstream.output)
         return [*self.weights, *self.canary.outputs, *filter(None, singles)]
@@ -161,7 +167,7 @@ def downstream_faults(data: bytes, canary: bytes) -> list[str]:
     except Malformed as error:
         return [f"the downstream result cannot be held against the canary's: {error}"]
     echoes = {f: f for f in CANARY_FIELDS[:3]} | {"consumed_weights_sha256": "weights_sha256"}
-    wrong = [key for key, origin in echoes.items() if said.get(key) != source.get(origin)]
+    wrong = [key for key, origin in echoes.items() if not same(said.get(key), source.get(origin))]
     return [f"the downstream result does not echo the canary's {key}" for key in wrong]
 
 

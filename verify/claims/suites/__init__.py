@@ -6,14 +6,15 @@ from fnmatch import fnmatchcase
 
 from ... import values
 from ...digests import FileDigest, Size
-from ...errors import BadInput, Malformed, Problem
+from ...errors import Malformed, Problem
 from ...events import Body, Data, Stream
 from ...evidence import Evidence
+from ..documents import required
 from .cases import Observation, Verdict, judge_case
 from .manifest import Case, Workflow, parse_manifest
 
 
-class Manifest(Data):
+class Attached(Data):
     file: str
     digest: FileDigest
 
@@ -22,13 +23,17 @@ class SuiteStarted(Body):
     TYPE = "suite.started"
 
     name: str
-    manifests: list[Manifest]
+    platform: dict[str, str]
+    manifests: list[Attached]
+    steps: list[Attached] = []
+    """The files that defined steps of the user's own."""
     ignore_error_type: bool = False
     only: list[str] = []
     """Patterns of the full ids of the cases that are run. With none, all are."""
 
     def attachments(self) -> Iterable[tuple[str, str]]:
-        return [(f"manifest-{at}", each.digest) for at, each in enumerate(self.manifests)]
+        for label, files in (("manifest", self.manifests), ("steps", self.steps)):
+            yield from ((f"{label}-{at}", each.digest) for at, each in enumerate(files))
 
 
 class CaseRan(Body):
@@ -52,13 +57,6 @@ class SuiteFinished(Body):
     passed: Size
     failed: Size
     skipped: Size
-
-
-def required(evidence: Evidence, digest: str, what: str) -> bytes:
-    """Content that a derivation rests on. Its absence is never a pass."""
-    if (data := evidence.read(digest)) is None:
-        raise BadInput("content-absent", f"{what} is not at hand, so nothing follows from it")
-    return data
 
 
 def chosen(workflows: Iterable[Workflow], only: Sequence[str]) -> list[tuple[Workflow, Case]]:
@@ -92,10 +90,12 @@ def derive(stream: Stream, evidence: Evidence) -> list[Derived]:
         raise Malformed("a suite run starts once, and first")
     if len(stream.events) != 1 + len(ran) + len(stream.all(SuiteFinished)):
         raise Malformed("a suite run holds events of another kind")
-    planned = chosen(
-        (parse_manifest(required(evidence, m.digest, m.file), m.file) for m in started.manifests),
-        started.only,
-    )
+    workflows: dict[str, Workflow] = {}
+    for each in started.manifests:
+        workflow = parse_manifest(required(evidence, each.digest, each.file), each.file)
+        if workflows.setdefault(workflow.id, workflow) is not workflow:
+            raise Malformed(f"two of its manifests have the id {workflow.id}")
+    planned = chosen(workflows.values(), started.only)
     ids = [workflow.full_id(case) for workflow, case in planned]
     if [each.case_id for each in ran] != (ids if stream.closed else ids[: len(ran)]):
         raise Malformed("its cases are not those of its manifests, each once and in order")
@@ -127,3 +127,14 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
         yield Problem("C7", "false-counts", stream.label, "its counts are not those of its cases")
     if not counts.passed and not counts.failed:
         yield Problem("O3", "nothing-ran", stream.label, "no case ran to an end")
+
+
+def notes(stream: Stream) -> Iterator[str]:
+    """What a pass of this run does not cover."""
+    for started in stream.all(SuiteStarted):
+        if started.only:
+            yield f"{stream.label} ran only the cases that match {', '.join(started.only)}."
+        if started.ignore_error_type:
+            yield f"{stream.label} did not compare `error_type`."
+    if (end := stream.last(SuiteFinished)) and end.skipped:
+        yield f"{stream.label} skipped {end.skipped} of its {end.cases} cases."

@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 from ... import values
 from ...errors import Malformed
 from ...events import Data
+from ..documents import same
 from .manifest import REFUSED, Case, split_key
 
 Ending = Literal["completed", "refused", "crashed", "bad_manifest", "skipped"]
@@ -34,17 +35,6 @@ class Observation(Data):
     ledger: list[Entry]
     audit: list[str]
     """The codes of what an audit of the case's ledger found."""
-
-
-def same(one: Any, other: Any) -> bool:
-    """JSON equality: 1 is 1.0, and neither is true."""
-    if isinstance(one, list) and isinstance(other, list):
-        these, those = cast("list[Any]", one), cast("list[Any]", other)
-        return len(these) == len(those) and all(map(same, these, those))
-    if isinstance(one, dict) and isinstance(other, dict):
-        left, right = cast("dict[Any, Any]", one), cast("dict[Any, Any]", other)
-        return left.keys() == right.keys() and all(same(left[k], right[k]) for k in left)
-    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
 def holds(operator: str, found: Any, wanted: Any) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from ... import values
 from ...errors import BadInput, Malformed
 from ...userfiles import as_text, shaped
+from ..documents import bounded
 
 Outcome = Literal["success", "failure", "permission_denied", "provenance", "recovered", "cancelled"]
 Text = Annotated[str, Meta(min_length=1, pattern=r"\S")]
@@ -16,7 +17,6 @@ Texts = Annotated[list[Text], Meta(min_length=1)]
 
 REFUSED = ("failure", "permission_denied")
 OPERATORS = ("contains", "len", "truthy")
-MANIFEST_BYTES = 16 << 20
 _DEEPEST = 64
 
 
@@ -63,9 +63,7 @@ def split_key(key: str) -> tuple[str, str]:
 
 def parse_json(data: bytes, file: str) -> Any:
     """JSON that a person wrote. Raises `BadInput`, naming the file."""
-    if len(data) > MANIFEST_BYTES:
-        raise BadInput("bad-manifest", f"{file} is over the limit of {MANIFEST_BYTES >> 20} MiB")
-    text = as_text(data, file)
+    text = as_text(bounded(data, file), file)
     try:
         document = values.parse(text.encode())
     except Malformed as error:
