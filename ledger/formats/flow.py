@@ -7,11 +7,12 @@ from urllib.parse import quote
 from blake3 import blake3
 from msgspec import Struct
 
-from ...verify.claims.lineage import Edge, Key, trace
+from ...verify.claims.lineage import Edge, Key, step_of, trace
 from ...verify.claims.steps import Input, Step, StepWrote, versions
 from ...verify.derivation import judge_stream
 from ...verify.digests import is_folder, unb64
 from ...verify.events import Stream
+from ...verify.evidence import Evidence
 from ...verify.values import encode
 from ..export.shipment import Shipment
 
@@ -23,6 +24,8 @@ class File(Struct, frozen=True, gc=False):
     digest: str | None
     size: int = 0
     maker: str | None = None
+    uncertain: bool = False
+    """Whether something besides its maker may have written it."""
 
 
 class Use(Struct, gc=False):
@@ -52,6 +55,8 @@ class Activity(Struct):
     """What it needs or follows other than through a file."""
     faults: list[str]
     """Why it may not be called a success. Empty if it may."""
+    spoiler: str | None
+    """A record behind it, however far, that `verify` would hold against its results."""
 
     @property
     def signer(self) -> str:
@@ -80,6 +85,14 @@ def stated(fields: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
 
+def faults_of(stream: Stream, evidence: Evidence) -> dict[str, str]:
+    """What `verify` would say against this stream itself, with each problem's code."""
+    faults = {} if stream.closed else {"it has not finished": "open-stream"}
+    faults |= {problem.message: problem.code for problem in judge_stream(stream, evidence)}
+    unknown = (event.type for event in stream.events if event.body is None)
+    return faults | {f"{name} is an unknown event": "unknown-event" for name in unknown}
+
+
 def activities(shipment: Shipment) -> Iterator[Activity]:
     """Every step of the shipment, producers first."""
     trail = shipment.selection.trail
@@ -90,19 +103,34 @@ def activities(shipment: Shipment) -> Iterator[Activity]:
         edges.setdefault(edge.consumer.key, []).append(edge)
     made = {step.stream.key: _made(step, shipment) for step in trail.steps}
     folders: dict[str, Folder] = {}
-    for step in trail.steps:
-        stream = step.stream
+    faults: dict[Key, dict[str, str]] = {}
+    spoilers: dict[Key, str] = {}
+    for stream in trail.streams:
         incoming = edges.get(stream.key, [])
-        faults = [problem.message for problem in judge_stream(stream, shipment)]
-        faults += {f"{e.type} is an unknown event": 0 for e in stream.events if e.body is None}
-        yield Activity(
-            step,
-            stream_id(stream),
-            list(_inputs(step, incoming, made, folders, shipment)),
-            [file for files in made[stream.key].values() for file in files.values()],
-            list({e.producer.key: e.producer for e in incoming if e.path is None}.values()),
-            faults if stream.closed else ["it has not finished", *faults],
-        )
+        faults[stream.key] = faults_of(stream, shipment)
+        for edge in incoming:
+            if spoiler := spoilers.get(edge.producer.key) or _blamed(edge, faults, shipment):
+                spoilers[stream.key] = spoiler
+        if step := step_of(stream, shipment):
+            yield Activity(
+                step,
+                stream_id(stream),
+                list(_inputs(step, incoming, made, folders, shipment)),
+                [file for files in made[stream.key].values() for file in files.values()],
+                list({e.producer.key: e.producer for e in incoming if e.path is None}.values()),
+                list(faults[stream.key]),
+                spoilers.get(stream.key),
+            )
+
+
+def _blamed(edge: Edge, faults: dict[Key, dict[str, str]], evidence: Evidence) -> str | None:
+    """The producer, if its faults count. A failed cell is not held against the cell after it."""
+    codes = set(faults.get(edge.producer.key, {}).values())
+    if codes == {"step-failed"} and edge.path is None:
+        needs = (evidence.find(ref) for body in edge.consumer.bodies() for ref in body.needs())
+        if not any(found and found[0].key == edge.producer.key for found in needs):
+            return None
+    return edge.producer.label if codes else None
 
 
 Made = dict[str, dict[str, File]]
@@ -113,9 +141,11 @@ def _made(step: Step, shipment: Shipment) -> Made:
     made: Made = {}
     maker = stream_id(step.stream)
     for body in step.stream.all(StepWrote):
+        doubtful = {f[0] for each in body.outputs if each.uncertain for f in shipment.files(each)}
         for path, digest, size, written in versions(body, shipment):
             if written:
-                made.setdefault(digest, {})[path] = File(path, digest, size, maker)
+                file = File(path, digest, size, maker, path in doubtful)
+                made.setdefault(digest, {})[path] = file
     return made
 
 

@@ -21,7 +21,8 @@ PROVENANCE = "https://slsa.dev/provenance/v1"
 UNSUCCESSFUL = "urn:stepseal:unsuccessful-step:v1"
 FOLDER = "urn:stepseal:folder:v1"
 _STATEMENT = "https://in-toto.io/Statement/v1"
-BEGINNING = f'{{"payloadType":"{PAYLOAD_TYPE}"'.encode()
+# Other tools' envelopes begin with their payload or its type, and are not ours to replace.
+BEGINNING = b'{"signatures":[{"keyid":"SHA256:'
 
 
 def pae(payload_type: str, payload: bytes) -> bytes:
@@ -36,7 +37,7 @@ def envelopes(texts: Iterable[bytes], key: SigningKey) -> Iterator[bytes]:
         for payload in text.splitlines():
             signatures = [{"keyid": keyid, "sig": b64(key.sign(pae(PAYLOAD_TYPE, payload)))}]
             fields = {"payloadType": PAYLOAD_TYPE, "payload": b64(payload)}
-            yield encode(fields | {"signatures": signatures}) + b"\n"
+            yield encode({"signatures": signatures} | fields) + b"\n"
 
 
 def texts(shipment: Shipment) -> Iterator[bytes]:
@@ -59,8 +60,11 @@ class _Statements:
         self._folders: dict[str, dict[str, object]] = {}
         self._unsuccessful: list[str] = []
         self._relayed: list[str] = []
+        self._proven: set[str] = set()
+        self._named: list[tuple[str, str]] = []
         for subject in shipment.selection.subjects:
             for file in shipment.files(subject.artifact) if subject.artifact else ():
+                self._named.append(file[:2])
                 if "sha256" not in self._digests(*file) and not shipment.selection.whole:
                     message = f"in-toto needs the SHA-256 of {file[0]}, and its recorded content is"
                     hint = "neither stored nor on disk. Put the file back, or export a bundle."
@@ -113,21 +117,26 @@ class _Statements:
         }
 
     def _step(self, activity: Activity) -> dict[str, object]:
+        files = [file for file in activity.made if not file.uncertain]
         made = [
             {"name": file.path, "digest": self._digests(file.path, file.digest, file.size)}
-            for file in activity.made
+            for file in files
             if file.digest
         ]
-        predicate = self._provenance(activity)
-        if activity.faults:
+        predicate, faults = self._provenance(activity), activity.faults
+        if activity.spoiler:
+            faults = [*faults, f"it rests on {activity.spoiler}, which did not pass"]
+        if faults:
             # Provenance says that a build succeeded, and policies find it by its subjects.
+            predicate |= {"status": activity.step.status, "faults": faults, "wrote": made}
             self._unsuccessful.append(activity.step.stream.label)
-            predicate |= {"status": activity.step.status, "faults": activity.faults, "wrote": made}
             made = []
+        else:
+            self._proven.update(file.digest for file in files if file.digest)
         return {
             "_type": _STATEMENT,
             "subject": made or [self._record(activity)],
-            "predicateType": UNSUCCESSFUL if activity.faults else PROVENANCE,
+            "predicateType": UNSUCCESSFUL if faults else PROVENANCE,
             "predicate": predicate,
         }
 
@@ -145,6 +154,8 @@ class _Statements:
             "stdin": started.stdin,
             "stdout": started.stdout,
             "variables": started.variables,
+            "code": started.code,
+            "acceptExit": started.accept,
         }
         internal = {
             "recordedBy": fingerprint(activity.signer),
@@ -194,8 +205,10 @@ class _Statements:
 
     def tell(self) -> None:
         lacking = [path for path, digest in self._lacking if digest not in self._sha256]
+        unproven = [path for path, digest in self._named if digest not in self._proven]
         for what, names in (
-            ("No provenance is given for steps that did not pass", self._unsuccessful),
+            ("These steps did not pass, or rest on one that did not", self._unsuccessful),
+            ("These files get no provenance, since no passing step surely wrote them", unproven),
             ("Your key signs these steps as relayed, since another recorded them", self._relayed),
             ("These files have no SHA-256, since their recorded content is gone", lacking),
         ):

@@ -1,7 +1,7 @@
 """PROV-JSON: steps are activities, file versions are entities, and keys are agents."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from blake3 import blake3
 
@@ -29,7 +29,7 @@ class _Document:
         self.records: dict[str, dict[str, object]] = defaultdict(dict)
         self._entities: dict[File, str] = {}
 
-    def _relate(self, kind: str, fields: dict[str, str]) -> None:
+    def _relate(self, kind: str, fields: Mapping[str, object]) -> None:
         self.records[kind][f"_:{kind}{len(self.records[kind])}"] = fields
 
     def _entity(self, file: File) -> str:
@@ -48,7 +48,7 @@ class _Document:
         if (name := f"folder:{folder.id}") not in self.records["entity"]:
             self.records["entity"][name] = stated({
                 "prov:label": f"{folder.path}/",
-                "prov:type": {"$": "prov:Collection", "type": "prov:QUALIFIED_NAME"},
+                "prov:type": {"$": "prov:Collection", "type": "xsd:QName"},
                 "stepseal:digest": folder.digest,
                 "stepseal:inferred": [m.path for m in folder.members if m.known_by == "inferred"],
             })  # fmt: skip
@@ -78,9 +78,9 @@ class _Document:
             how = {"prov:location": use.path, "stepseal:knownBy": use.known_by}
             self._relate("used", fields | how)
         for file in activity.made:
-            self._relate(
-                "wasGeneratedBy", {"prov:entity": self._entity(file), "prov:activity": name}
-            )
+            fields = {"prov:entity": self._entity(file), "prov:activity": name}
+            doubt = {"stepseal:uncertain": True} if file.uncertain else {}
+            self._relate("wasGeneratedBy", fields | doubt)
         for stream in activity.rests_on:
             informant = f"step:{stream_id(stream)}"
             about = {"prov:label": stream.name, "stepseal:kind": stream.kind}

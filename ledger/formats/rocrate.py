@@ -63,9 +63,9 @@ class _Crate:
         self._files: dict[tuple[str, str | None], Link] = {}
         self._members: dict[str | None, Link] = {}
         for parcel in shipment.parcels:
-            link = self.add(
-                quote(parcel.member), "File", _about(File(parcel.path, parcel.digest, parcel.size))
-            )
+            name = f"The listing of {parcel.path}/" if parcel.role == "listing" else parcel.path
+            about = _about(File(name, parcel.digest, parcel.size))
+            link = self.add(quote(parcel.member), "File", about)
             self._files[parcel.path, parcel.digest] = self._members[parcel.digest] = link
             self.parts.append(link)
 
@@ -97,7 +97,7 @@ class _Crate:
         started, end = activity.step.started, activity.step.finished
         used = end.environments[0] if end and end.environments else None
         name = started.argv[0] if started.argv else used.program if used else "Stepseal"
-        version = used and used.version
+        name, version = name.rpartition("/")[2], used and used.version
         identity = quote(f"{name} {version}" if version else name, safe="")
         about = stated({"name": name, "softwareVersion": version})
         return self.add(f"#program-{identity}", "SoftwareApplication", about)
@@ -108,9 +108,11 @@ class _Crate:
         agent = {"@id": f"#key-{key_id(signer)}"}
         if agent["@id"] not in self.entities:
             self.add(agent["@id"], "Person", {"name": f"The holder of {fingerprint(signer)}"})
+        doubts = [f"something else may have written {f.path}" for f in activity.made if f.uncertain]
         fields = {
             "name": step.started.name,
             "description": command_line(step) if step.started.argv else step.started.kind,
+            "disambiguatingDescription": "; ".join([*step.gaps, *doubts]) or None,
             "instrument": self._instrument(activity),
             "agent": agent,
             "object": [self._input(use) for use in activity.uses],

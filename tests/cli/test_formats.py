@@ -21,8 +21,16 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 from stepseal.ledger.formats.intoto import FOLDER, PROVENANCE, UNSUCCESSFUL, pae
-from stepseal.verify.claims.steps import StepStarted
+from stepseal.verify.claims.steps import (
+    Input,
+    Output,
+    StepFinished,
+    StepRead,
+    StepStarted,
+    StepWrote,
+)
 from stepseal.verify.errors import Refusal
+from stepseal.verify.events import Artifact
 from stepseal.verify.keys import ssh_line
 
 ODD = "parts/a b%20#é?.txt"
@@ -289,3 +297,70 @@ def test_credentials_dry_runs_and_other_peoples_files(project, monkeypatch, kind
             stepseal.export([], target, **options)
     assert sorted(os.listdir()) == [".stepseal", "notes.txt"]
     assert Path("notes.txt").read_text() == "mine"
+
+
+def record(project, name, status="succeeded", inputs=(), uncertain=False, **started):
+    """A step that writes the file `name`. Returns that file as an input of a later step."""
+    Path(name).write_text(name)
+    file = Artifact(name, project.ledger.content.put(name.encode()), len(name), kept=True)
+    events = project.ledger.append([
+        StepStarted(name, "cell", **started), StepRead(list(inputs)),
+        StepWrote([Output.of(file, "traced", uncertain=uncertain)]), StepFinished(status, "traced"),
+    ])  # fmt: skip
+    return Input.of(file, "traced", [events[2].ref])
+
+
+@pytest.mark.parametrize(
+    ("link", "passes"), [("inputs", False), ("uses", False), ("after", True), ("far", False)]
+)
+def test_in_toto_gives_provenance_just_where_verify_says_yes(project, link, passes):
+    failed = record(project, "failed", "failed")
+    if link == "far":
+        record(project, "last", after=record(project, "middle", inputs=[failed]).producers)
+    else:
+        record(project, "last", **{link: [failed] if link == "inputs" else failed.producers})
+    stepseal.export(["last"], "b.zip")
+    stepseal.export(["last"], "s.jsonl", format="in-toto")
+    last = own_statements(project)["last"]
+    assert stepseal.verify_bundle("b.zip").ok == passes
+    assert (last["predicateType"] == PROVENANCE) == passes
+    assert (sha256("last") in json.dumps(last["subject"])) == passes
+    assert ("it rests on step 'failed'" in str(last["predicate"].get("faults"))) != passes
+
+
+def test_a_file_that_something_else_may_have_written_is_never_plainly_the_steps(project):
+    record(project, "shared", uncertain=True)
+    for kind, name in (("in-toto", "s.jsonl"), ("prov", "p.json"), ("ro-crate", "c.zip")):
+        stepseal.export(["shared"], name, format=kind)
+    found = own_statements(project)["shared"]
+    assert sha256("shared") not in json.dumps(found["subject"])
+    assert found["internalParameters"]["uncertainOutputs"] == ["shared"]
+    (generation,) = read_prov("p.json")[0].get_records(model.ProvGeneration)
+    assert generation.get_attribute("stepseal:uncertain") == {True}
+    (action,) = ROCrate("c.zip").get_by_type("CreateAction")
+    assert "something else may have written shared" in action["disambiguatingDescription"]
+
+
+def test_in_toto_names_a_subject_without_provenance_and_an_accepted_exit(alice):
+    alice.write("old.txt", "old")
+    alice("run -n lax --accept-exit 1 -o old.txt new.txt -- sh -c 'date >new.txt; false'", status=1)
+    told = alice("export old.txt new.txt --format in-toto -o s.jsonl").stderr
+    assert "no passing step surely wrote them: old.txt." in told
+    lax = statements(alice.folder / "s.jsonl", alice.key)["lax"]
+    assert 1 in lax["externalParameters"]["acceptExit"]
+
+
+def test_in_toto_replaces_its_own_export_and_not_another_tools(pipeline):
+    pipeline("in-toto", "s.jsonl")
+    pipeline("in-toto", "s.jsonl")
+    theirs = '{"payloadType":"application/vnd.in-toto+json","payload":"e30=","signatures":[]}\n'
+    Path("s.jsonl").write_text(theirs)
+    with pytest.raises(Refusal, match="no earlier in-toto export"):
+        pipeline("in-toto", "s.jsonl")
+    assert Path("s.jsonl").read_text() == theirs
+
+
+def test_a_crate_does_not_call_a_listing_by_its_folders_name(pipeline):
+    pipeline("ro-crate", "c.zip")
+    names = {each["name"] for each in ROCrate("c.zip").data_entities}
+    assert "The listing of parts/" in names and "parts" not in names
