@@ -6,10 +6,10 @@ from hashlib import sha256
 from ...verify.digests import b64
 from ...verify.events import Stream
 from .graph import lineage
-from .markup import Html, badge, count, element, escape, note
+from .markup import Html, badge, count, element, escape, join, note
 from .metrics import metrics
 from .opening import opening
-from .presentation import MOST_RECORDS, Page, Presentation, panel, within
+from .presentation import FAULTY, MOST_RECORDS, Page, Presentation, panel, within
 from .previews import previews
 from .sections import render_stream
 from .steps import environments, steps
@@ -65,4 +65,5 @@ def _record(page: Page, stream: Stream) -> Html:
     body = render_stream(stream, page.evidence)
     if len(body) > _RECORDS_BUDGET:
         body = note("This record is too large to show.")
-    return panel(page, stream, badge(stream.kind), body, is_open=stream.key in page.named)
+    tags = join(badge(stream.kind), badge(FAULTY, "bad") if stream.key in page.faults else "")
+    return panel(page, stream, tags, body, is_open=stream.key in page.named)

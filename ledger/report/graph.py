@@ -12,7 +12,7 @@ from ...verify.claims.lineage import Edge, step_of
 from ...verify.digests import is_folder
 from ...verify.events import Artifact, Stream
 from .markup import Html, count, escape, join, note
-from .presentation import Page, has_trouble
+from .presentation import Page
 
 _MOST_NODES, _MOST_SUBJECTS, _MOST_INPUTS = 300, 20, 12
 _HEIGHT, _GAP, _ROW, _LANE, _LETTERS = 32, 36, 44, 14, 22
@@ -55,7 +55,7 @@ class _Graph:
     def _stream(self, stream: Stream) -> _Node:
         if stream.key not in self.nodes:
             step = step_of(stream, self.page.evidence)
-            style = "step failed" if step and has_trouble(step) else "step"
+            style = "step failed" if stream.key in self.page.faults else "step"
             label = stream.name if step else f"{stream.kind} {stream.name}"
             self.nodes[stream.key] = _Node(label, style, self.page.anchors.get(stream.key))
             self._waiting.append(stream)

@@ -9,7 +9,7 @@ from .presentation import Page
 
 Point = tuple[float, float]
 _MOST_PLOTS, _BUCKETS = 48, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 76, 470, 12, 172
+_LEFT, _RIGHT, _TOP, _BOTTOM = 100, 470, 12, 172
 
 
 def metrics(page: Page) -> Html:
@@ -82,9 +82,10 @@ def _plot(points: list[Point]) -> Html:
     def down(y: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * ((y - low) / (high - low) if high > low else 0.5)
 
+    digits = 5 if high - low > 1e-3 * abs(high) else 8
     marks = [
         f'<path class="rule" d="M{_LEFT} {down(y):.1f}H{_RIGHT}"/>'
-        f'<text x="{_LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end">{y:.5g}</text>'
+        f'<text x="{_LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end">{y:z.{digits}g}</text>'
         for y in dict.fromkeys([low, (low + high) / 2, high])
     ]
     marks += (

@@ -1,16 +1,17 @@
 """What a stranger needs first."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from ...verify.claims.exports import OMISSION_REASONS, Subject
 from ...verify.claims.freshness import Waiver
 from ...verify.claims.lineage import sources
-from ...verify.claims.steps import describe_end
+from ...verify.claims.steps import Step
 from ...verify.digests import is_folder
 from ...verify.events import Stream
 from ...verify.keys import fingerprint
 from .markup import Html, block, clip, code, count, element, items, join, note, paragraph, table
-from .presentation import Page, digest_tag, has_trouble, size_text
+from .presentation import Page, digest_tag, size_text
 
 _ROWS = 25
 
@@ -102,18 +103,14 @@ def _trail_end(page: Page) -> Iterator[Html]:
 
 
 def _cautions(page: Page) -> Iterator[Html]:
-    if troubled := [step for step in page.steps if has_trouble(step)]:
-        rows = (
-            (
-                page.link(step.stream),
-                "an input changed while it ran"
-                if step.status == "succeeded"
-                else describe_end(step),
-            )
-            for step in troubled
+    streams = [*page.records, *(step.stream for step in page.steps)]
+    troubled = [stream for stream in streams if stream.key in page.faults]
+    if total := len(page.problems) + len(troubled):
+        rows = chain(
+            ((problem.where, problem.message) for problem in page.problems),
+            ((join(s.kind, " ", page.link(s)), page.faults[s.key][0]) for s in troubled),
         )
-        found = table(["Step", "What happened"], rows, _ROWS, len(troubled))
-        yield _card("Steps that did not pass", found, tone="bad")
+        yield _card("What did not pass", table(["What", "Why"], rows, _ROWS, total), tone="bad")
     waived = [
         (w.name, ", ".join(c.path for c in w.changes), w.reason, code(fingerprint(event.signer)))
         for stream in page.records
@@ -127,13 +124,19 @@ def _cautions(page: Page) -> Iterator[Html]:
             table(["Result", "Changed input", "Reason", "Signer"], waived, _ROWS),
             tone="warn",
         )
-    stated = [
-        (page.link(step.stream), by)
-        for step in page.trail.steps
-        if (by := step.finished and step.finished.reported_by)
-        or (by := step.started.kind == "manual" and "the signer, as work done by hand")
-    ]
-    if stated:
-        yield _card(
-            "Stated, not observed", table(["Step", "Stated by"], stated, _ROWS), tone="warn"
-        )
+    if stated := [(s.stream, what) for s in page.trail.steps for what in _statements(s)]:
+        rows = ((page.link(stream), what) for stream, what in stated)
+        found = table(["Step", "What"], rows, _ROWS, len(stated))
+        yield _card("Stated, not observed", found, tone="warn")
+
+
+def _statements(step: Step) -> Iterator[str]:
+    end = step.finished
+    if end and end.reported_by:
+        yield f"its result is as {end.reported_by} stated it"
+    if step.started.kind == "manual":
+        yield "the work was done by hand"
+    if end and end.status == "succeeded" and end.exit_code in step.started.accept and end.exit_code:
+        yield f"the signer counts exit code {end.exit_code} as success"
+    if doubtful := [output.path for output in step.outputs if output.uncertain]:
+        yield f"something else may have written {', '.join(doubtful[:5])}"

@@ -9,14 +9,18 @@ from ...verify.bundle import Bundle
 from ...verify.claims.exports import Omission, Subject
 from ...verify.claims.lineage import Edge, Key, step_of, trace
 from ...verify.claims.steps import Step
+from ...verify.derivation import check_foundations, check_subjects
 from ...verify.digests import short
+from ...verify.errors import Problem
 from ...verify.events import Ref, Stream
 from ..export.shipment import Shipment
+from ..formats.flow import faults_of
 from ..secrets import Redactor
-from .markup import Html, badge, element, escape, join, more
+from .markup import Html, element, escape, join, more
 
 MOST_STEPS = 1000
 MOST_RECORDS = 200
+FAULTY = "does not verify"
 _MOST_READ = 128 << 20
 
 
@@ -55,17 +59,33 @@ class Page:
                 else:
                     self.records.append(stream)
         self.records.sort(key=lambda stream: stream.key not in self.named)
+        self.problems: list[Problem] = []
+        """What `verify` would say against a received bundle as a whole."""
+        self.faults = self._judge([*self.records, *(step.stream for step in self.steps)], behind)
+        """Why a stream did not pass. A stream's own word for its result is not taken."""
         # The sort is stable, so among equals the latest steps are kept.
         ranked = sorted(
             self.steps,
-            key=lambda s: (has_trouble(s), s.stream.key in self.named, s.stream.key in behind),
+            key=lambda s: [s.stream.key in keys for keys in (self.faults, self.named, behind)],
         )
         kept = {step.stream.key for step in ranked[-MOST_STEPS:]}
         self.listed = [step for step in self.steps if step.stream.key in kept]
         streams = [*(step.stream for step in self.listed), *self.records[:MOST_RECORDS]]
         self.anchors = {stream.key: f"s{number}" for number, stream in enumerate(streams)}
         self._redactor = Redactor()
+        if is_shipment:
+            self._redactor.learn_folder(evidence.workspace.project.root)
         self._unread = _MOST_READ
+
+    def _judge(self, streams: list[Stream], behind: set[Key]) -> dict[Key, list[str]]:
+        if isinstance(bundle := self.evidence, Bundle):
+            if unfounded := list(check_foundations(bundle, bundle.subjects)):
+                self.problems = unfounded
+                return {stream.key: ["it cannot be judged"] for stream in streams}
+            self.problems = list(check_subjects(bundle))
+        # A session that is still open says nothing about results that do not rest on it.
+        judged = (s for s in streams if s.closed or s.kind == "step" or s.key in behind)
+        return {s.key: list(found) for s in judged if (found := faults_of(s, self.evidence))}
 
     def link(self, stream: Stream) -> Html:
         label = join(escape(stream.name, 100), " ", element("small", stream.id[:8]))
@@ -103,16 +123,6 @@ class Page:
         # Look past the cut, or half of a credential could be shown.
         data = data[: length + 4096]
         return None if self._redactor.find(data, shapes=b"\0" not in data[:8192]) else data[:length]
-
-
-def has_trouble(step: Step) -> bool:
-    return step.status != "succeeded" or bool(step.finished and step.finished.changed)
-
-
-def status_badge(step: Step) -> Html:
-    if step.status != "succeeded":
-        return badge(step.status.replace("_", " "), "warn" if step.status == "running" else "bad")
-    return badge("input changed", "bad") if has_trouble(step) else badge("succeeded", "good")
 
 
 def digest_tag(digest: str | None) -> Html:

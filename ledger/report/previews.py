@@ -54,6 +54,8 @@ def _preview(page: Page, ending: str, digest: str, size: int, room: int) -> Html
     if ending in _IMAGES:
         source = f"data:image/{_IMAGES[ending]};base64,{b64(data)}"
         return Html(f'<img alt="A preview of this file" src="{source}">')
+    if b"\0" in data:
+        return note("Not shown, since it has NUL bytes, as UTF-16 and binary files do.")
     text = data.decode("utf-8-sig", "replace")
     if ending in _TABLES:
         return _table(text, _TABLES[ending], is_whole=len(data) == size)
@@ -67,10 +69,11 @@ def _table(text: str, delimiter: str, *, is_whole: bool) -> Html:
         rows = []
     # Of a file that was cut, the last row may be half of one.
     rows = rows if is_whole else rows[:-1]
-    if len(rows) < 2:
+    # Uneven rows mean another delimiter, a title or row names, which columns would misplace.
+    if len(rows) < 2 or len({len(row) for row in rows[: _ROWS + 1]}) > 1:
         return block(text, _TEXT)
     header, *body = ([escape(cell, 80) for cell in row[:_COLUMNS]] for row in rows[: _ROWS + 1])
-    columns = max(map(len, rows))
+    columns = len(rows[0])
     return join(
         table(header, body, total=len(rows) - 1 if is_whole else None),
         "" if is_whole else note("Only the first rows are shown."),

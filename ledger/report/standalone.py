@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...verify.bundle import Bundle
 from ...verify.claims.exports import Subject
@@ -9,12 +10,14 @@ from ...verify.errors import BadInput, Refusal
 from ...verify.keys import fingerprint
 from ..export.selection import select
 from ..export.shipment import Shipment
+from ..export.writing import commits_of
 from ..files import write_file
 from ..formats.output import require_replaceable
 from ..present import Workspace
 from ..project import PathLike, Project
 from ..queries import find_stream, subject_in_bundle
 from ..receive import is_bundle
+from ..secrets import Redactor
 from . import BEGINNING, Presentation, render_report
 
 
@@ -23,6 +26,15 @@ def of_project(project: Project, paths: Sequence[PathLike], steps: Sequence[str]
     workspace = Workspace(project)
     selection = select(workspace, map(project.name, paths), steps, everything=not (paths or steps))
     shipment = Shipment(workspace, selection)
+    redactor = Redactor()
+    redactor.learn_folder(project.root)
+    for commit in commits_of(shipment):
+        if found := redactor.find(b"\n".join(commit.lines)):
+            raise Refusal(
+                "secret-found",
+                f"a recorded command or name holds {found}, and the page would show it. Report on "
+                "other results, or on a bundle from: stepseal export --allow-secret events.jsonl",
+            )
     signers = dict.fromkeys(e.signer for s in reversed(shipment.streams()) for e in s.events)
     keys = [fingerprint(signer) for signer in signers]
     return Presentation(
@@ -35,8 +47,7 @@ def of_bundle(bundle: Bundle, paths: Sequence[str], steps: Sequence[str]) -> Pre
         return bundle.archive.sizes[bundle.members[digest]] if digest in bundle.members else None
 
     subjects = [subject_in_bundle(bundle, path) for path in paths]
-    for stream in (find_stream(bundle, text) for text in steps):
-        subjects.append(Subject(stream.name, [stream.events[0].ref]))
+    subjects += (Subject.of(find_stream(bundle, text)) for text in steps)
     keys = [fingerprint(signer) for signer in bundle.signers]
     omitted = bundle.manifest.omitted
     return Presentation(
@@ -50,7 +61,7 @@ def write_report(shown: Presentation, output: PathLike) -> str:
     folder = os.path.dirname(target)
     if os.path.isdir(target) or not os.path.isdir(folder):
         raise BadInput("bad-output", f"{output} must name a file, in a folder that exists")
-    if is_bundle(folder):
+    if any(map(is_bundle, Path(target).parents)):
         message = f"{output} is in an unpacked bundle, which would then no longer verify."
         raise Refusal("would-overwrite", f"{message} Name another place with -o.")
     require_replaceable(target, BEGINNING.encode(), "report")

@@ -7,22 +7,14 @@ from typing import Any
 from msgspec import structs
 
 from ...verify import values
-from ...verify.claims.steps import Environment, Log, Step, describe_end
+from ...verify.claims.steps import Environment, Log, Output, Step, describe_end
 from ...verify.digests import is_folder
 from ...verify.errors import BadInput
 from ...verify.events import Artifact, Stream
 from ...verify.keys import fingerprint
 from ..export.guide import command_line
 from .markup import Html, badge, block, code, count, details, facts, heading, join, note, table
-from .presentation import (
-    Page,
-    digest_tag,
-    has_trouble,
-    panel,
-    size_text,
-    status_badge,
-    within,
-)
+from .presentation import FAULTY, Page, digest_tag, panel, size_text, within
 from .sections import event_table
 
 _BUDGET = 12 << 20
@@ -35,16 +27,22 @@ def steps(page: Page) -> Html:
     rows = max(8, min(200, 4000 // (len(page.listed) or 1)))
     is_open = len(page.listed) <= _OPEN_UP_TO
     parts = (
-        panel(page, step.stream, _tags(step), join(*_step(page, step, rows)), is_open=is_open)
+        panel(page, step.stream, _tags(page, step), join(*_step(page, step, rows)), is_open=is_open)
         for step in page.listed
     )
     return within(_BUDGET, parts, len(page.steps), "more steps")
 
 
-def _tags(step: Step) -> Html:
+def _tags(page: Page, step: Step) -> Html:
+    if step.status != "succeeded":
+        result = badge(step.status.replace("_", " "), "warn" if step.status == "running" else "bad")
+    else:
+        result = (
+            badge(FAULTY, "bad") if step.stream.key in page.faults else badge(step.status, "good")
+        )
     kind = {"source": "source", "manual": "by hand"}.get(step.started.kind)
     gap = badge("inputs incomplete", "warn") if step.gaps else ""
-    return join(status_badge(step), badge(kind) if kind else "", gap)
+    return join(result, badge(kind) if kind else "", gap)
 
 
 def _step(page: Page, step: Step, rows: int) -> Iterator[Html]:
@@ -67,13 +65,9 @@ def _step(page: Page, step: Step, rows: int) -> Iterator[Html]:
         for i in step.inputs
     )
     yield table(["Input", "Digest", "Size", "Known", "From"], inputs, rows, len(step.inputs))
-    outputs = (
-        (*_file(o), o.known_by, "something else may have written it" * o.uncertain
-         or "not all written by this step" * bool(o.untouched))
-        for o in step.outputs
-    )  # fmt: skip
+    outputs = ((*_file(output), output.known_by, _doubt(output)) for output in step.outputs)
     yield table(["Output", "Digest", "Size", "Known", ""], outputs, rows, len(step.outputs))
-    length = 100 * rows * (4 if has_trouble(step) else 1)
+    length = 100 * rows * (4 if step.stream.key in page.faults else 1)
     for name, log in list(end.logs.items())[:4] if end else ():
         if log.size:
             yield join(heading(name), _log(page, log, length))
@@ -83,12 +77,19 @@ def _step(page: Page, step: Step, rows: int) -> Iterator[Html]:
         yield details(count(len(others), "other event"), event_table(others, rows // 2))
 
 
+def _doubt(output: Output) -> str:
+    if output.uncertain:
+        return "something else may have written it"
+    if output.untouched and output.untouched == output.digest:
+        return "it was there before this step"
+    return "not all written by this step" if output.untouched else ""
+
+
 def _facts(page: Page, step: Step) -> Iterator[tuple[str, object]]:
     started, end = step.started, step.finished
-    yield "Result", describe_end(step)
+    yield "Result", "; ".join(page.faults.get(step.stream.key, [describe_end(step)])[:20])
     yield "Inputs incomplete", "; ".join(step.gaps[:5])
     if end:
-        yield "Changed while it ran", ", ".join(end.changed[:20])
         yield "Stated by", end.reported_by
         used = [
             end.wall_seconds is not None and f"{end.wall_seconds:,.2f} s",

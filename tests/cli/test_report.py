@@ -10,6 +10,8 @@ from forging import Forgery, members_of
 from stepseal.ledger.report import render_report, sections, standalone
 from stepseal.ledger.report.markup import Html, block, element, table
 from stepseal.verify.claims.reproductions import Reproduction
+from stepseal.verify.claims.steps import StepStarted
+from stepseal.verify.errors import Refusal
 
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(2)<script>"
 CLOSERS = "</pre></title></svg></style><!-- <script>alert(3)</script> &amp; \u202egnp \x1b]0;x\x07"
@@ -127,7 +129,8 @@ def test_a_received_bundle_is_rendered_from_its_events_with_no_project(alice, bo
     assert "no step in the bundle wrote" in bob("report b.zip absent", status=2).stderr
 
     zipfile.ZipFile(bob.folder / "b.zip").extractall(bob.folder / "open")
-    assert "no longer verify" in bob("report open -o open/report.html", status=1).stderr
+    for inside in ("open/report.html", "open/files/r.html"):
+        assert "no longer verify" in bob(f"report open -o {inside}", status=1).stderr
     bob.write("open/files/out.txt", "altered")
     assert "does not verify" in bob("report open", status=1).stderr
 
@@ -188,8 +191,8 @@ def test_a_bundle_with_an_unknown_event_and_an_absent_producer_still_renders(pro
     forgery.bodies("step.read")[2]["inputs"][1]["producers"][0]["event"] = "0" * 64
     forgery.events.append(forgery.events[-1] | {"type": "os.path", "stream": "f" * 32, "pos": 0})
     del forgery.events[-1]["id"]
-    bob("report", forgery.write(bob.folder / "b.zip", project.ledger.key))
-    page = (bob.folder / "report.html").read_text()
+    page = report_on(forgery, project, bob)
+    assert "badge good" not in page and "which is not included" in summary_of(page)
     assert "1 absent event" in page and "a type that this version does not know" in page
 
 
@@ -197,3 +200,95 @@ def test_markup_escapes_all_but_what_is_marked_safe():
     assert element("a", "<", Html("<br>"), title='"') == '<a title="&quot;">&lt;<br></a>'
     assert block("\n<\r\n\x00") == "<pre>\n\n&lt;\n\\x00</pre>"
     assert "3 more not shown" in table(["n"], ([n] for n in range(5)), 2)
+
+
+def summary_of(page):
+    return page.partition('id="lineage"')[0]
+
+
+def report_on(forgery, project, bob):
+    bob("report", forgery.write(bob.folder / "b.zip", project.ledger.key))
+    return (bob.folder / "report.html").read_text()
+
+
+def test_a_signed_lie_is_not_shown_as_a_success(project, bob):
+    stepseal.export([record_chain(project, 1)], "b.zip")
+    assert "did not pass" not in report_on(Forgery("b.zip"), project, bob)
+
+    forgery = Forgery("b.zip")
+    forgery.bodies("step.finished")[0]["exit_code"] = 3
+    page = report_on(forgery, project, bob)
+    assert "it claims success, but its exit code is 3" in summary_of(page)
+    assert "badge good" not in page and 'class="step failed"' in page
+
+    forgery = Forgery("b.zip")
+    forgery.subjects[0]["artifact"]["digest"] = "blake3:" + "0" * 64
+    assert "did not record this content" in summary_of(report_on(forgery, project, bob))
+
+
+@pytest.mark.needs("strace")
+def test_the_summary_has_failed_records_and_the_signers_allowances(alice):
+    alice("run -n dice -o roll -- sh -c 'date +%N > roll'")
+    alice("reproduce roll", status=1)
+    alice.write("tally", "0\n")
+    alice("run -n lax --accept-exit 1 -- sh -c 'echo 1 >> tally; false'", status=1)
+    alice("report")
+    top = summary_of((alice.folder / "report.html").read_text())
+    assert "What did not pass" in top and "counts exit code 1 as success" in top
+    assert "something else may have written tally" in top
+
+
+def test_the_secrets_of_the_env_file_are_not_shown(project):
+    with stepseal.step("write", inputs=[], outputs=["settings.csv"]):
+        Path("settings.csv").write_text("key,value\npassword,plain-words-1\n")
+    assert "plain-words-1" in page_of(project)
+    Path(".env").write_text("DB_PASSWORD=plain-words-1\n")
+    assert "plain-words-1" not in page_of(project)
+
+    project.ledger.append([StepStarted("login", "command", ["go", "plain-words-1"], detached=True)])
+    with pytest.raises(Refusal, match=r"holds the value of \$\{DB_PASSWORD\}"):
+        page_of(project)
+    assert "settings.csv" in page_of(project, "settings.csv")
+
+
+@pytest.mark.parametrize(
+    ("saved", "shown"),
+    [
+        (b"x;y\r\n1,5;2,5\r\n", "<pre>\nx;y\n1,5;2,5"),
+        (b"Results\ncity,n\nBonn,1\n", "<pre>\nResults\ncity,n"),
+        (b"a,b\nrow name,1,2\n", "<pre>\na,b\nrow name,1,2"),
+        ("a,b\n1,2\n".encode("utf-16"), "as UTF-16 and binary files do"),
+    ],
+)
+def test_a_table_that_columns_would_misplace_gets_none(project, saved, shown):
+    Path("t.csv").write_bytes(saved)
+    stepseal.add(["t.csv"])
+    assert shown in page_of(project)
+
+
+def test_close_values_get_labels_that_differ(project):
+    with stepseal.step("train", inputs=[], outputs=[]) as step:
+        for value in (0.99999, 0.9999902):
+            step.log("accuracy", value)
+    assert {"0.99999", "0.9999901", "0.9999902"} <= set(
+        re.findall(r">(\S+)</text>", page_of(project))
+    )
+
+
+def test_each_part_stops_at_its_limit(project):
+    Path("out").mkdir()
+    with stepseal.step("much", inputs=[], outputs=["out"]) as step:
+        for n in range(30):
+            Path(f"out/{n:02}.png").write_bytes(bytes([n]) * (1 << 19 if n else (3 << 20) + 1))
+        for n in range(2 * 210):
+            step.log(f"series {n // 2}", n)
+    with project.ledger.writing():
+        for n in range(210):
+            project.ledger.append([Reproduction(f"again {n}", True, [], [], False)])
+    page = page_of(project)
+    previews = page.partition('id="previews"')[2].partition("</section>")[0]
+    assert previews.count("<figure") == 24 and 7 << 20 < len(previews) < (8 << 20) + 9000
+    assert "Too large" in previews.partition("</figure>")[0]
+    assert page.count("<polyline") == 48 and "162 more plots" in page
+    assert "10 more not shown" in page and "11 more records" in page
+    assert summary_of(page).count(">again ") == 25
