@@ -25,6 +25,13 @@ class Adapter(Struct):
     folders: list[str] = []
     files: dict[str, bytes] = {}
     variables: list[str] = []
+    here: str = ""
+    """The rule map's folder. The record says `{here}`, and so names no folder of this machine."""
+
+    def placed(self, command: list[str]) -> list[str]:
+        """The scanner runs in another folder, where a path beside the rule map means nothing."""
+        words = [word.replace("{here}", self.here) for word in command]
+        return [os.path.join(self.here, words[0]) if "/" in words[0] else words[0], *words[1:]]
 
 
 class _RuleMap(Data):
@@ -98,18 +105,12 @@ def _sarif(settings: Settings) -> Adapter:
     rule_map = parse_toml(read_text(path), _RuleMap, path)
     if any("\0" in word for word in [*rule_map.command, *(rule_map.probe or ())]):
         raise BadInput("bad-file", f"{path}: a command cannot hold a NUL character")
-    here = os.path.dirname(os.path.abspath(path))
-
-    # The scanner runs in another folder, where a path beside the rule map means nothing.
-    def anchored(command: list[str]) -> list[str]:
-        words = [word.replace("{here}", here) for word in command]
-        return [os.path.join(here, words[0]) if "/" in words[0] else words[0], *words[1:]]
-
     scanner = Scanner(
         rule_map.tool, settings.pop("version", rule_map.version), rule_map.configuration,
-        anchored(rule_map.command), "sarif", rule_map.accept, rule_map.rules,
+        rule_map.command, "sarif", rule_map.accept, rule_map.rules,
     )  # fmt: skip
-    return Adapter(scanner, rule_map.probe and anchored(rule_map.probe), variables=rule_map.env)
+    here = os.path.dirname(os.path.abspath(path))
+    return Adapter(scanner, rule_map.probe, variables=rule_map.env, here=here)
 
 
 TOOLS: dict[str, tuple[Callable[[Settings], Adapter], str]] = {

@@ -7,14 +7,13 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
+from ..ledger.files import PathLike
 from ..verify.claims.scores.cases import FILE_BYTES, Corpus, Status, read_corpus, require_size
 from ..verify.claims.scores.classes import CLASSES
 from ..verify.digests import digest_of
 from ..verify.errors import BadInput
 from ..verify.listing import Entry
-from ..verify.names import is_litter, recordable
-
-PathLike = str | os.PathLike[str]
+from ..verify.names import is_control_path, is_litter, recordable
 
 _ROOM = os.path.dirname(os.path.abspath(__file__))
 SHIPPED = os.path.join(_ROOM, "cases")
@@ -64,7 +63,9 @@ def _items(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """What lies in the case folders. Other folders are named, and never entered."""
     if os.path.isfile(os.path.join(folder, "case.yaml")):
         raise BadInput("bad-corpus", f"{folder} is one case. Name the folder that holds it.")
-    subfolders = [item for item in _listed(folder) if item.is_dir()]
+    # A corpus may be a repository or a project of its own.
+    named = [item for item in _listed(folder) if item.name != ".approved"]
+    subfolders = [item for item in named if item.is_dir() and not is_control_path(item.name)]
     cases = {item.name for item in subfolders if os.path.lexists(f"{item.path}/case.yaml")}
     if not cases and os.path.isdir(inner := os.path.join(folder, "cases")):
         raise BadInput("bad-corpus", f"{folder} holds no cases itself. Try: --corpus {inner}")

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec import Struct, structs
 
+from ..ledger.files import PathLike
 from ..ledger.project import Project
 from ..ledger.secrets import Redactor, credential_files, is_private_key
 from ..runners.logs import LogBuffer
 from ..verify.claims.scores.events import CaseScanned, CorpusAbandoned, CorpusScored, CorpusStarted
-from ..verify.claims.scores.findings import Findings
+from ..verify.claims.scores.findings import Findings, within_limit
 from ..verify.claims.scores.runs import OUTPUT_BYTES, Reading, read_scans
 from ..verify.claims.scores.scoring import Matching, Score, checked_tolerance, score
 from ..verify.digests import short, stored_as
@@ -19,7 +20,7 @@ from ..verify.events import Artifact
 from ..verify.listing import encode_listing
 from ..verify.names import recordable
 from .adapters import adapter_for
-from .loading import PathLike, Snapshot, load
+from .loading import Snapshot, load
 from .scanning import Bench, Output
 
 
@@ -89,14 +90,14 @@ def record_score(
         raise Refusal("secret-found", f"the findings hold {secret}. Remove it, then record them.")
     name = redactor.text(name or findings.tool)
     started = CorpusStarted(name, _keep(project, snapshot, redactor))
-    stream = ledger.append([started, CorpusScored(ledger.content.put(data), scored.table)])[
-        0
-    ].stream
+    closing = CorpusScored(ledger.content.put(data), scored.table)
+    stream = ledger.append([started, closing])[0].stream
     return Recorded(stream, name, snapshot.corpus.digest, Reading(findings, [], []), scored)
 
 
 def findings_file(findings: Findings) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(findings), indent=2) + b"\n"
+    text = msgspec.json.format(msgspec.json.encode(findings), indent=2) + b"\n"
+    return within_limit(text, "the findings file")
 
 
 def _keep(project: Project, snapshot: Snapshot, redactor: Redactor) -> Artifact:

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from ..ledger.files import PathLike
 from ..verify.claims.scores.cases import Corpus
-from ..verify.claims.scores.findings import Findings, read_findings
-from ..verify.claims.scores.scoring import Matching, Score, score
+from ..verify.claims.scores.findings import FINDINGS_BYTES, Findings, read_findings
+from ..verify.claims.scores.scoring import Score
 from ..verify.errors import BadInput
-from ..verify.userfiles import read_text
-from .loading import PathLike, load
+from .loading import load
 
 
 class Source(Struct):
@@ -21,12 +21,16 @@ class Source(Struct):
 
 
 def findings_in(path: PathLike) -> Findings:
-    return read_findings(read_text(path).encode(), os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            return read_findings(file.read(FINDINGS_BYTES + 1), os.fspath(path))
+    except OSError as error:
+        raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
 
 
 def find_source(text: str) -> Source:
     """A findings file or, if there is no such file, the recorded run with this name or id."""
-    if os.path.lexists(text):
+    if os.path.lexists(text) and not os.path.isdir(text):
         return Source(findings_in(text))
     from ..ledger.project import Project
     from ..ledger.queries import find_stream
@@ -52,17 +56,6 @@ def corpus_for(sources: list[Source], folder: PathLike | None) -> Corpus:
         message = "these runs had different corpora. Name the one to score both on with --corpus."
         raise BadInput("different-corpora", message)
     return own.popitem()[1]
-
-
-def score_findings(
-    path: PathLike,
-    corpus: PathLike | None = None,
-    matching: Matching = "region",
-    tolerance: int | None = None,
-) -> dict[str, Any]:
-    """What `stepseal corpus score --json` prints for a findings file."""
-    findings, loaded = findings_in(path), load(corpus).corpus.require_sound()
-    return describe(score(loaded, findings, matching, tolerance), loaded.digest)
 
 
 def describe(scored: Score, corpus: str) -> dict[str, Any]:

@@ -63,8 +63,8 @@ class Bench:
     def require_scanner(self) -> None:
         """Refuse a scanner that is missing, or is not the version that the record will name."""
         scanner, probe = self._adapter.scanner, self._adapter.probe
-        if shutil.which(scanner.argv[0]) is None:
-            message = f"{scanner.argv[0]} is not a program on PATH. Install {scanner.tool}"
+        if shutil.which(program := self._adapter.placed(scanner.argv)[0]) is None:
+            message = f"{program} is not a program on PATH. Install {scanner.tool}"
             raise Refusal("scanner-missing", f"{message} {scanner.version} first.")
         if probe:
             output = self._run(probe, {}, _PROBE_SECONDS)
@@ -88,7 +88,8 @@ class Bench:
         files = case.scanned | self._adapter.files
         return self._run(self._adapter.scanner.argv, files, self._timeout)
 
-    def _run(self, argv: Sequence[str], files: dict[str, bytes], timeout: float) -> Output:
+    def _run(self, command: list[str], files: dict[str, bytes], timeout: float) -> Output:
+        argv = self._adapter.placed(command)
         # A case's id gives its class away, so the copy's name is random.
         with tempfile.TemporaryDirectory(None, "scan-", self._base, True) as root:
             for folder in {".github", *self._adapter.folders, *map(os.path.dirname, files)}:

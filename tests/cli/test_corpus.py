@@ -90,3 +90,14 @@ def test_a_stopped_run_ends_its_scanners_and_never_passes(alice, cases):
     assert [p["code"] for p in alice.json("verify score.zip", status=4)["problems"]] == [
         "not-scored"
     ]
+
+
+def test_a_corpus_may_be_the_project_and_a_folder_does_not_hide_a_run(alice, tmp_path):
+    write_case(alice.folder)
+    alice("corpus run --tool sarif --corpus . --config", f"map={toy_scanner(tmp_path)}")
+    assert alice.json("corpus validate --corpus .")["ok"]
+    (alice.folder / "toy").mkdir()
+    assert alice.json("corpus score toy")["cases_scored"] == 1
+    assert (
+        "--tool sarif" in alice("corpus score", alice.write("a", '{"runs": []}'), status=2).stderr
+    )

@@ -48,6 +48,11 @@ def test_an_honest_run_verifies_and_so_does_its_plain_copy(scan, project):
     assert verdict_of(Forgery(bundle), project) == (True, set())
 
 
+def test_the_record_does_not_name_the_rule_maps_folder(scan, tmp_path):
+    events = members_of(exported(scan()))["events.jsonl"].decode()
+    assert "{here}/toy.py" in events and f"{tmp_path}/toy.py" not in events
+
+
 def test_every_altered_cell_fails_claims(scan, project):
     bundle = exported(scan())
     numbers = ["tp", "fp", "fn", "precision", "recall", "f1", "uncovered", "out_of_scope_findings"]

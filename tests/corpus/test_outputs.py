@@ -66,6 +66,13 @@ def test_what_is_not_scored_is_listed():
         ({"runs": []}, "unreadable-output"),
         (sarif(results=None), "unreadable-output"),
         (sarif(invocations=[{"executionSuccessful": False}]), "scanner-failed"),
+        *(
+            (
+                sarif(invocations=[{f"tool{kind}Notifications": [{"level": "error"}]}]),
+                "scanner-failed",
+            )
+            for kind in ("Execution", "Configuration")
+        ),
         (sarif(driver={"name": "toy", "version": "1.1"}), "wrong-version"),
         (sarif(result(uri="case.yaml")), "foreign-path"),
         (sarif(result(uri=f"/tmp/a b/../c/{FILE}")), "foreign-path"),

@@ -13,7 +13,7 @@ from corpora import FILE, WORKFLOW, actionsbench_cases, write_case
 from hypothesis import given
 from hypothesis import strategies as st
 from stepseal.corpus.loading import SHIPPED, load
-from stepseal.corpus.results import describe, score_findings
+from stepseal.corpus.results import describe, findings_in
 from stepseal.verify.claims.scores.cases import Label
 from stepseal.verify.claims.scores.classes import CLASSES
 from stepseal.verify.claims.scores.comparing import differences
@@ -183,9 +183,8 @@ def test_random_findings_score_as_in_actionsbench(tmp_path, capsys, which):
     # Once more through their command, which the loop above leaves out for speed.
     (path := tmp_path / "f.json").write_text(json.dumps(plain))
     assert their_cli.main(["score", str(path), "--corpus", str(folder), "--format", "json"]) == 0
-    assert without_our_additions(score_findings(path, folder)) == json.loads(
-        capsys.readouterr().out
-    )
+    scored = score(load(folder).corpus, findings_in(path))
+    assert without_our_additions(describe(scored, "")) == json.loads(capsys.readouterr().out)
 
 
 def test_a_case_that_did_not_run_adds_to_no_count(tmp_path):

@@ -13,9 +13,9 @@ from ...limits import MIB
 from ...listing import Entry
 from ...meaning import canonical, digest_form
 from ...userfiles import as_text, shaped
+from ...yamlfiles import parse_yaml, read_tree
 from .classes import CLEAN, CODES, CaseId, Line, Text, WeaknessClass
 from .regions import lines_of
-from .yamltree import read_tree, read_value
 
 MOST_LABELS = 100
 FILE_BYTES, CORPUS_BYTES = 1 * MIB, 64 * MIB
@@ -105,6 +105,7 @@ def read_corpus(entries: Sequence[Entry], read: Callable[[str], bytes | None]) -
         files: dict[str, bytes] = {}
         for path, entry in members.items():
             if entry.digest is not None:
+                require_size(entry.path, entry.size, total + entry.size)
                 if (data := read(entry.digest)) is None:
                     raise BadInput("corpus-absent", f"the content of {entry.path} is absent")
                 files[path], total = data, total + len(data)
@@ -135,7 +136,7 @@ def _check(
     if "case.yaml" not in files:
         return None, links or ["the folder has no case.yaml"]
     try:
-        value = read_value(as_text(files["case.yaml"], "case.yaml"), "case.yaml")
+        value = parse_yaml(as_text(files["case.yaml"], "case.yaml"), "case.yaml")
         about = shaped(value, Description, "case.yaml")
     except BadInput as error:
         return None, [error.message]

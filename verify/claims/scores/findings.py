@@ -5,8 +5,11 @@ from collections import Counter
 from ... import values
 from ...errors import BadInput, Malformed
 from ...events import Data
+from ...limits import MIB
 from ...userfiles import as_text
 from .classes import CaseId, Line, Text, WeaknessClass
+
+FINDINGS_BYTES = 32 * MIB
 
 
 class Finding(Data, gc=False):
@@ -33,8 +36,17 @@ class Findings(Data, kw_only=True):
             raise ValueError(f"a finding names {min(stray)}, which is not in `cases_run`")
 
 
+def within_limit(data: bytes, name: str) -> bytes:
+    if len(data) > FINDINGS_BYTES:
+        raise BadInput(
+            "limit", f"{name} is over {FINDINGS_BYTES // MIB} MiB, the limit for findings"
+        )
+    return data
+
+
 def read_findings(data: bytes, name: str) -> Findings:
     try:
-        return values.decode(as_text(data, name).encode(), Findings)
+        return values.decode(as_text(within_limit(data, name), name).encode(), Findings)
     except Malformed as error:
-        raise BadInput("bad-findings", f"{name} is not a findings file: {error}") from None
+        hint = ". For SARIF, use `corpus run --tool sarif`." if b'"runs"' in data else ""
+        raise BadInput("bad-findings", f"{name} is not a findings file: {error}{hint}") from None

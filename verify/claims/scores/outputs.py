@@ -76,8 +76,21 @@ class _Tool(Struct):
     driver: _Driver
 
 
+class _Notification(Struct):
+    level: str | None = None
+
+
 class _Invocation(Struct, rename="camel"):
     execution_successful: bool = True
+    tool_execution_notifications: list[_Notification] | None = None
+    tool_configuration_notifications: list[_Notification] | None = None
+
+    @property
+    def failed(self) -> bool:
+        """A scanner that skips a file it cannot parse may say so only in a notification."""
+        lists = self.tool_execution_notifications, self.tool_configuration_notifications
+        levels = {each.level for listed in lists for each in listed or ()}
+        return "error" in levels or not self.execution_successful
 
 
 class _Run(Struct):
@@ -147,7 +160,7 @@ def _sarif(data: bytes, scanner: Scanner) -> Iterator[_Result]:
         raise NotRunError("unreadable-output", message)
     for run in log.runs:
         _require_version(run.tool.driver, scanner)
-        if not all(invocation.execution_successful for invocation in run.invocations or ()):
+        if any(invocation.failed for invocation in run.invocations or ()):
             raise NotRunError("scanner-failed", "its SARIF says that the scan failed")
         for result in run.results:
             places = (location.physical_location for location in result.locations or ())
