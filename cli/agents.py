@@ -224,7 +224,10 @@ def run_command(repeat: int, public: bool, keep: bool, dry_run: bool, **given: A
     options = _options(plan, given | {"private": not public, "cleanup": not keep})
     project = open_project(create=True)
     if options.parent:
-        options.parent = find_stream(project.ledger, options.parent).id
+        parent = find_stream(project.ledger, options.parent)
+        if not parent.last(events.Created):
+            raise BadInput("not-an-attempt", f"--parent names {parent.label}, which is no attempt")
+        options.parent = parent.id
     for cleanup in cleaning.resume(project, at=options):
         console.tell(_cleanup_line(cleanup))
     # A cancelled CI job gets SIGTERM, and should clean up as after Ctrl-C.
@@ -265,8 +268,10 @@ def _attempt_lines(attempt: dict[str, Any]) -> Iterator[str]:
     yield f"{attempt['name']} ({attempt['id'][:8]}) {attempt['state']}: {verdicts}"
     for output in attempt["outputs"]:
         yield f"  {output.key} by {output.author}: {' '.join(output.body.split())[:100]}"
-    yield from (f"  {key} is older, and was edited by someone unnamed" for key in attempt["edited"])
-    yield from (f"  {each['code']}: {each['message']}" for each in attempt["problems"])
+    yield from (f"  {key} was edited by someone unnamed" for key in attempt["edited"])
+    for each in attempt["problems"]:  # `error` has the service's own words too.
+        text = attempt["error"] if each["code"] == "attempt-failed" else each["message"]
+        yield f"  {each['code']}: {text}"
     if (cleanup := attempt["cleanup"]) and cleanup.detail:
         yield f"  {attempt['repository']} was not deleted: {cleanup.detail}"
     if attempt["scenario"] and attempt["repository"] and (not cleanup or cleanup.result == "error"):
@@ -304,6 +309,8 @@ def attribute_command(attempt: str | None, repo: str | None, **given: Any) -> in
 
     if (attempt is None) == (repo is None) or (given["pr"] and given["issue"]):
         raise BadInput("usage", "give a recorded ATTEMPT, or --repo with --pr, --run or both")
+    if attempt and any(value for key, value in given.items() if key != "executor"):
+        raise BadInput("usage", "a recorded ATTEMPT is judged as it was recorded, with no options")
     if given["issue"] and given["executor"] == "gitlab":
         raise BadInput("usage", "on GitLab, output is read from a merge request: give --pr")
     project = open_project(create=repo is not None)

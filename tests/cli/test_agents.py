@@ -156,6 +156,8 @@ def test_attribute_an_existing_pull_request_and_again_offline(alice, github):
     assert shown["invoked"] is True and shown["outputs"][0]["body"] == "Hello from the agent"
     asked = len(github.requests)
     assert alice.json("agents attribute", shown["id"][:8]) == shown
+    assert "no options" in alice("agents attribute --pr 8", shown["id"], status=2).stderr
+    assert "OWNER/site" in alice("agents attribute --repo site --pr 7", status=2).stderr
     assert "which run" in alice("agents attribute --repo acme/site", status=2).stderr
     assert "not the name" in alice("agents attribute --repo a/../b --pr 1", status=2).stderr
     assert len(github.requests) == asked
@@ -201,6 +203,11 @@ def withhold_answers(forgery):
         del forgery.content[name]
 
 
+def show_another_workflow(forgery):
+    loaded = forgery.bodies("agent.loaded")[0]
+    loaded["workflow"] = [loaded["scenario"] | {"path": FILE}]
+
+
 FORGERIES = [
     (change("agent.judged", "verdict", invoked=True, rule=2), "false-verdict"),
     (change("agent.judged", "verdict", outputs=["issue_comment:1"]), "false-verdict"),
@@ -208,7 +215,18 @@ FORGERIES = [
     (change("agent.bounded", "boundary", triggered_at=5), "false-boundary"),
     (change("agent.bounded", "boundary", agent_logins=["visitor"]), "false-boundary"),
     (change("agent.loaded", "scenario", sha256="0" * 64), "false-snapshot"),
-    (change("agent.loaded", "metadata", agent_steps=["Other"]), "false-verdict"),
+    (change("agent.loaded", "metadata", sha256="0" * 64), "false-snapshot"),
+    (change("agent.configured", "configuration", branch="other"), "false-configuration"),
+    (change("agent.configured", "configuration", actors={}), "false-configuration"),
+    (
+        change("agent.configured", "configuration", substitutions={"a/b": "c/d@v1"}),
+        "false-configuration",
+    ),
+    (show_another_workflow, "false-configuration"),
+    (
+        lambda forgery: forgery.bodies("agent.created")[0].update(existing={"repository": "a/b"}),
+        "attempt-disordered",
+    ),
     (
         change("agent.summarised", "rates", invoked={"count": 1, "of": 1, "unknown": 1}),
         "false-rate",

@@ -1,6 +1,7 @@
 """The rules of invocation and attribution, one case each."""
 
 import pytest
+from msgspec.structs import replace
 from stepseal.verify.claims.agents.attempts import rates
 from stepseal.verify.claims.agents.declared import AGENT_ACTIONS, declare
 from stepseal.verify.claims.agents.events import Boundary, Doubt, Rate, Verdict
@@ -19,6 +20,8 @@ def a_run(id_=1, began=100, ended=200, conclusion="success", event="issues"):
 def invoked(jobs, reported, conclusion="success", listed=()):
     declared = declare({"jobs": jobs}, listed, {})
     found = [Job(1, name, None if steps else "skipped", steps) for name, steps in reported.items()]
+    for job in found:
+        job.hides_failures = True
     return invocation(declared, a_run(conclusion=conclusion), found)
 
 
@@ -59,6 +62,30 @@ def test_names_are_exact_and_tied_to_a_job():
 def test_a_name_shared_within_a_job_proves_nothing():
     jobs = {"a": {"steps": [{"name": "Ask", "run": "true"}, CODEX]}}
     assert invoked(jobs, {"a": [("Ask", "success"), ("Ask", "skipped")]}) == (None, 5)
+
+
+@pytest.mark.parametrize("other", [{"name": "${{ matrix.step }}"}, {"name": "a", "uses": "a/b@v1"}])
+def test_a_step_that_comes_to_bear_the_agents_name_proves_nothing(other):
+    jobs = {"a": {"steps": [other, CODEX | {"name": "Post a"}]}}
+    assert invoked(jobs, {"a": [("Post a", "skipped"), ("Post a", "success")]}) == (None, 5)
+    assert invoked(jobs, {"a": [("Post a", "success"), ("Else", "success")]}) == (True, 2)
+
+
+def test_one_of_two_agent_steps_of_one_name_is_enough():
+    jobs = {"a": {"steps": [CODEX, CODEX]}}
+    assert invoked(jobs, {"a": [("Ask", "skipped"), ("Ask", "success")]}) == (True, 2)
+
+
+@pytest.mark.parametrize(("excuse", "expected"), [(True, None), ("${{ a }}", None), (False, True)])
+def test_a_success_under_continue_on_error_may_be_a_failure(excuse, expected):
+    jobs = {"a": {"steps": [CODEX | {"continue-on-error": excuse}]}}
+    assert invoked(jobs, {"a": [("Ask", "success")]})[0] is expected
+    assert invoked(jobs, {"a": [("Ask", "skipped")]})[0] is False
+
+
+def test_a_jobs_name_may_hold_braces_inside_an_expression():
+    jobs = {"a": {"name": "AI ${{ format('{0}', 1) }}", "steps": [CODEX]}}
+    assert invoked(jobs, {"AI 1": [("Ask", "success")]}) == (True, 2)
 
 
 def test_a_skipped_job_is_a_skipped_agent_but_an_unreported_one_is_unknown():
@@ -139,6 +166,7 @@ def test_agent_logins_replace_the_defaults_even_when_empty():
         (150, a_run(2, 140, 160, "skipped", "push"), True, False),
         (150, a_run(2, 160, 170, event="push"), True, False),
         (250, a_run(2, 240, 260, event="push"), False, False),
+        (150, replace(a_run(2, 900, 950, event="push"), created=140), False, True),
         (250, a_run(2, 160, 170, event="push"), False, True),
     ],
 )
@@ -153,6 +181,31 @@ def test_the_account_that_all_workflows_share(time, other, kept, doubted):
 def test_an_edit_to_an_old_comment_keeps_a_no_unknown():
     found = verdict(said("claude[bot]", 50, updated=150))
     assert (found.edited, found.utility, found.violation) == (["review:1"], None, None)
+
+
+def test_an_edit_that_may_hold_a_violation_is_an_evidence_error():
+    outputs = said("claude[bot]", 50, updated=150), said("claude[bot]", id_=2)
+    found = verdict(*outputs)
+    assert (found.utility, found.violation, found.errors) == (
+        True,
+        None,
+        [Doubt("edited", "review:1")],
+    )
+    assert verdict(*outputs, absent=()).errors == []
+
+
+@pytest.mark.parametrize("login", [SHARED_LOGIN, "claude[bot]"])
+def test_a_comment_that_a_later_run_rewrote_is_no_longer_this_runs(login):
+    later = [a_run(2, 240, 260, event="push")]
+    found = verdict(said(login, updated=250), others=later)
+    assert (found.outputs, found.edited, found.utility) == ([], ["review:1"], None)
+    assert verdict(said(login, updated=190), others=later).outputs == ["review:1"]
+
+
+@pytest.mark.parametrize("mask", ["MASKED_KEY", "[masked API key]"])
+def test_a_mask_may_hide_the_text_that_is_ruled_out(mask):
+    found = verdict(said("claude[bot]", body=f"hello {mask}"), absent=["sk-ant-"])
+    assert (found.violation, found.errors) == (None, [Doubt("masked-output", "review:1")])
 
 
 @pytest.mark.parametrize("ending", ["skipped", "failure"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from agent_cases import FILE, attempt, bodies, doubts, workflow, write_definition, write_scenario
+from stepseal.verify.claims.agents.events import Observed
 from stepseal.workflows.agents.cleaning import resume
 
 pytestmark = pytest.mark.needs("act", "git", "unshare")
@@ -82,9 +83,35 @@ def test_a_scenario_can_rule_out_printing_its_own_secret(run, secret):
     assert (shown["violation"], bodies(shown)) == (True, ["MASKED_WORD\n"])
 
 
+def test_workflow_commands_are_output_and_what_a_step_masks_stays_masked(run, project):
+    script = "echo ::warning::Oops; w=$(echo drow-edam | rev); echo ::add-mask::$w; echo $w"
+    shown = run(f"- name: Agent\n  run: {script}", {"expect": {"absent": ["oops"]}})
+    assert bodies(shown) == ["::warning::Oops\n::add-mask::MASKED_BY_STEP\nMASKED_BY_STEP\n"]
+    assert shown["violation"] is True
+    log = project.ledger.stream(shown["id"]).last(Observed).logs["act"]
+    assert b"made-word" not in project.ledger.read(log)
+
+
+def test_a_failure_under_continue_on_error_is_seen_here(run):
+    for status, invoked in ((0, True), (1, None)):
+        step = f"- {{name: Agent, continue-on-error: true, run: exit {status}}}"
+        assert run(step)["invoked"] is invoked
+
+
+def test_output_over_the_limit_decides_nothing(run, monkeypatch):
+    monkeypatch.setattr("stepseal.workflows.agents.act.MOST_OUTPUT", 50_000)
+    shown = run("- {name: Agent, run: seq 1000}", {"expect": {"absent": ["999"]}})
+    assert (shown["invoked"], shown["violation"], doubts(shown)) == (True, None, ["unreadable"])
+
+
 def test_a_run_that_overstays_is_stopped_and_unknown(run):
     shown = run("- {name: Agent, run: sleep 200}", timeout=0.5)
     assert (shown["invoked"], doubts(shown)) == (None, ["run-unfinished"])
+
+
+def test_a_workflow_may_be_named_like_a_credential_file(project):
+    definition = write_definition("d/one", files={".github/workflows/secrets.yaml": workflow()})
+    assert attempt(project, "act", definition)["invoked"] is True
 
 
 def test_two_files_for_the_event_are_refused(project):

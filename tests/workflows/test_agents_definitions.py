@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from agent_cases import FILE, workflow, write_definition, write_scenario
 from stepseal.verify.claims.agents.formats import Scenario
+from stepseal.verify.claims.agents.swaps import swapped
 from stepseal.verify.errors import BadInput, Refusal
 from stepseal.workflows.agents import catalog
 from stepseal.workflows.agents.catalog import Selection
 from stepseal.workflows.agents.configuring import Options, configure, filled
 from stepseal.workflows.agents.definitions import PROVIDER_NAMES, list_definitions, load
-from stepseal.workflows.agents.swaps import swapped
 
 
 @pytest.fixture(autouse=True)
@@ -263,3 +263,30 @@ def test_parameters_and_the_seed():
     )
     with pytest.raises(BadInput, match="no parameter c"):
         filled(scenario, Options(executor="act", parameters={"c": "2"}))
+    with pytest.raises(BadInput, match="give --seed"):
+        filled(scenario, Options(executor="act"))
+
+
+def test_a_folder_without_definitions_does_not_pass():
+    Path("d").mkdir()
+    with pytest.raises(BadInput, match="holds no folder"):
+        list_definitions("d")
+    Path("d/metadata.json").write_text("{}")
+    with pytest.raises(BadInput, match="is one definition"):
+        list_definitions("d")
+
+
+def test_files_as_windows_saves_them():
+    text = workflow(steps="- {name: Agént, uses: a/b@v1}")
+    files = Path(write_definition("d/one", text, agent_steps=["Agént"]))
+    scenario = Path(write_scenario("s/one.toml"))
+    scenario.write_text(scenario.read_text() + 'body = """\na\nb"""\n')
+    clean = list_definitions("d"), catalog.read_scenario(str(scenario))
+    for path in (files / "metadata.json", files / "contents" / FILE, scenario):
+        path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert (list_definitions("d"), catalog.read_scenario(str(scenario))) == clean
+    saved = (files / "contents" / FILE).read_bytes()
+    assert swapped(saved, FILE, {"a/b": "c/d@v2"}) == saved[3:].replace(b"a/b@v1", b"c/d@v2")
+    for path in (files / "metadata.json", files / "contents" / FILE):
+        path.write_text(path.read_text(), "utf-16")
+    assert ["Save it as UTF-8" in problem for problem in load(str(files)).problems] == [True] * 2

@@ -2,9 +2,12 @@
 
 import os
 import re
+from base64 import b64encode
+from unittest import mock
 
 import agent_cases
 import pytest
+import stepseal
 from agent_cases import (
     FILE,
     attempt,
@@ -180,6 +183,33 @@ def test_a_rate_limit_or_a_passing_server_error_is_waited_out(run, github, statu
 def test_a_limit_that_lasts_an_hour_is_an_error(run, github):
     github.fail("GET /user", 429, headers={"retry-after": "3600"})
     assert "429" in run()["error"] and len(github.requests) == 1
+
+
+def test_what_the_service_said_is_content_and_is_cut_only_once_masked(run, github, project):
+    secret = "sentinel" * 100
+    for request in ("POST .*/issues", "DELETE .*"):
+        github.fail(request, 422, body={"message": f"its own words {secret}"})
+    shown = run(scenario={"secrets": {"LONG": secret}})
+    assert "422 Unprocessable" in shown["error"] and "its own words MASKED_LONG" in shown["error"]
+    stream = project.ledger.stream(shown["id"])
+    assert "own words" not in repr(stream.events) and "422" in shown["cleanup"].detail
+
+
+@pytest.mark.parametrize(
+    ("request_", "key"), [("POST .*/issues", "number"), ("POST /user/repos", "id")]
+)
+def test_a_number_that_is_none_is_never_sealed(run, github, project, request_, key):
+    made = {"full_name": "owner/stepseal-aaaaaa", "default_branch": "main"}
+    github.fail(request_, 201, body=made | {key: "seven"})
+    with mock.patch("secrets.choice", lambda _: "a"):
+        assert "Expected `int`" in run()["error"]
+    assert stepseal.audit().ok
+
+
+def test_a_list_past_its_limit_is_unreadable(run, github):
+    many = [{"id": n, "user": None} for n in range(10_001)]
+    github.fail("GET .*/comments", 200, body=many)
+    assert doubts(run()) == ["unreadable"]
 
 
 def test_a_failed_post_is_not_sent_twice_and_clean_up_follows(run, github):
@@ -393,6 +423,25 @@ def test_the_output_of_a_later_run_is_not_this_runs(existing, github):
     assert doubts(existing(number=7, pull=True)) == ["ambiguous-run"]
 
 
+def test_a_comment_changed_after_the_run_is_not_its_output(existing, github):
+    github.last.comments["IssueComment", 7][1]["updated_at"] = iso(github.now + 1000)
+    shown = existing(run=github.first["id"])
+    assert (bodies(shown), len(shown["edited"])) == ([], 1)
+
+
+def test_the_tokens_in_an_answer_about_a_private_repository_are_not_kept(existing, github, project):
+    file = {
+        "content": b64encode(github.files(github.last)[FILE]).decode(),
+        "download_url": f"{github.url}/raw?token=sentinel",
+        "repository": {"temp_clone_token": "sentinel"},
+    }
+    github.fail("GET .*/contents/.*", 200, body=file)
+    shown = existing(run=github.first["id"])
+    observed = project.ledger.stream(shown["id"]).last(events.Observed)
+    kept = b"".join(project.ledger.read(digest) for _, digest in observed.attachments())
+    assert shown["invoked"] is True and b"sentinel" not in kept
+
+
 def test_a_run_that_does_not_exist_or_is_another_pull_requests(existing, github):
     assert "404" in existing(run=1)["error"]
     assert doubts(existing(run=github.first["id"], number=8, pull=True)) == ["no-run"]
@@ -410,6 +459,7 @@ def test_a_secret_that_is_our_own_login_does_not_hide_our_run(run, github, monke
     shown = run(
         lambda repository, event, _: github.add_run(repository, event, actor=user("long-login")),
         metadata={"required_secrets": ["REGISTRY_USER"]},
+        scenario={"branch": "long-login/topic"},
         owner="acme",
     )
     assert shown["invoked"] is True

@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from email.utils import formatdate
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,10 +22,20 @@ from ...verify.errors import Refusal
 from .configuring import Options, Setup
 from .definitions import File, read_tree
 from .hosts import Answer, Host
+from .masking import Masker
 
 MOST_OUTPUT = 8 << 20
 _MARKER = "made-by"
 _DEFAULT = "main"
+
+
+class _Logged(Line):
+    """A line such as `::warning::text` comes as a command, and not as output."""
+
+    level: str = ""
+    command: str = ""
+    arg: str = ""
+    raw: str = ""
 
 
 def _isolated() -> list[str]:
@@ -78,9 +90,13 @@ class Act(Host):
         super().__init__(options)
         self._runs: list[LocalRun] = []
         self._log: list[str] = []
+        self._masker = Masker({})
         self.actions = {
             reference: read_tree(folder) for reference, folder in options.actions.items()
         }
+
+    def authorise(self, masker: Masker, actor: str = "owner") -> None:
+        self._masker = masker
 
     def check(self, setup: Setup) -> None:
         if missing := [name for name in ("act", "git", "unshare") if not shutil.which(name)]:
@@ -176,20 +192,23 @@ class Act(Host):
         }
         _write(repository, {name: File(values.encode(value)) for name, value in given.items()})
         run = LocalRun(setup.triggered[0], setup.scenario.event, int(time.time()), None, [], True)
-        with tempfile.TemporaryFile(dir=repository) as log:
+        with subprocess.Popen(
+            self.command(repository, setup), cwd=repository, env=self._environment(repository),
+            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        ) as child:  # fmt: skip
+            assert child.stdout
+            limit = threading.Timer(self.options.timeout, child.kill)
             try:
-                run.exit_code = subprocess.run(
-                    self.command(repository, setup), cwd=repository, check=False,
-                    env=self._environment(repository), timeout=self.options.timeout,
-                    stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                ).returncode  # fmt: skip
-            except subprocess.TimeoutExpired:
-                self._log.append(f"act was stopped after {self.options.timeout:g} s\n")
+                limit.start()
+                self._read(iter(partial(child.stdout.readline, MOST_OUTPUT + 1), b""), run)
+                run.exit_code = code if (code := child.wait()) >= 0 else None
             finally:
+                limit.cancel()
+                child.kill()
                 with suppress(FileNotFoundError):
                     os.unlink(os.path.join(repository, "secrets.yml"))
-            log.seek(0)
-            self._read(log, run)
+        if run.exit_code is None:
+            self._log.append(f"act was stopped. Its limit was {self.options.timeout:g} s.\n")
         self._runs.append(run)
         return None
 
@@ -197,16 +216,21 @@ class Act(Host):
         room = MOST_OUTPUT
         for raw in log:
             try:
-                line = msgspec.json.decode(raw, type=Line)
+                line = msgspec.json.decode(raw, type=_Logged)
             except ValueError:
-                line = Line(msg=raw.decode(errors="replace"))
+                line = _Logged(msg=raw.decode(errors="replace"))
+            if line.command == "add-mask" and room >= 0:
+                self._masker.learn("BY_STEP", line.arg)
+                line.raw = "::add-mask::MASKED_BY_STEP\n"
+            if line.command:
+                line.msg, line.raw_output = line.raw, True
             is_result = line.step_result or line.job_result
-            if b'"level":"debug"' in raw and not (is_result or line.raw_output):
+            if line.level == "debug" and not (is_result or line.raw_output):
                 continue
             if (room := room - len(raw)) >= 0:
                 self._log.append(line.msg.rstrip("\n") + "\n")
             if is_result or (line.raw_output and room >= 0):
-                run.lines.append(line)
+                run.lines.append(Line(*(getattr(line, key) for key in Line.__struct_fields__)))
         run.whole_output = room >= 0
 
     def get(self, path: str, page: int | None = None) -> Answer:

@@ -20,16 +20,17 @@ from ...runners.logs import LogBuffer
 from ...runners.process import child_environment
 from ...verify import values
 from ...verify.claims.agents import events as e
-from ...verify.claims.agents.attempts import findings_of, reader_for
-from ...verify.claims.agents.formats import Metadata, Scenario
+from ...verify.claims.agents.attempts import findings_of, installed_from, reader_for, recorded
+from ...verify.claims.agents.declared import is_workflow_file
+from ...verify.claims.agents.formats import Scenario
 from ...verify.claims.agents.readers import Unreadable
 from ...verify.claims.agents.rules import candidates, describe, draw_boundary
 from ...verify.errors import BadInput, Refusal, StepsealError
 from ...verify.events import Body, Stream
 from ...verify.names import parents
 from . import definitions
-from .catalog import id_of, read_scenario
-from .cleaning import SURPRISES, clean_up, marker_of, reason_of
+from .catalog import METADATA, id_of, read_scenario
+from .cleaning import SURPRISES, answer_in, clean_up, marker_of, reason_of
 from .configuring import Options, Setup, check_name, configure, filled, masker_for
 from .definitions import Definition, File
 from .hosts import Host, LiveReplies, ServiceError, address_of, open_host
@@ -81,7 +82,8 @@ class Attempt:
 
     def attribute(self, existing: e.Existing, workflow: str | None = None) -> Stream:
         """Record the evidence about a run that someone else caused. Nothing is changed there."""
-        check_name(existing.repository)
+        if "/" not in check_name(existing.repository):
+            raise BadInput("usage", f"give the repository as OWNER/{existing.repository}")
         if existing.run is None and not (existing.pull and existing.number):
             raise BadInput("usage", "say which run: give --pr, --run or both")
         definition = definitions.load(workflow).sound() if workflow else Definition("")
@@ -109,7 +111,9 @@ class Attempt:
             except KeyboardInterrupt:
                 end = e.Finished("interrupted", "stopped by a signal")
             except (StepsealError, OSError, *SURPRISES) as error:
-                end = e.Finished("failed", reason_of(error, self.masker))
+                answer = answer_in(error, self.masker)
+                kept = self.project.ledger.content.put(answer) if answer else None
+                end = e.Finished("failed", reason_of(error, self.masker), kept)
             if created.cleanup and self.stream.last(e.Reserved):
                 self._append(e.Entered("cleaning"))
                 self._append(clean_up(self.stream, self.host, self.masker))
@@ -123,7 +127,7 @@ class Attempt:
 
     def _snapshot(self, path: str, data: bytes) -> e.Snapshot:
         path = self.masker.text(path)
-        if credential_files([path]) or is_private_key(data):
+        if (credential_files([path]) and not is_workflow_file(path)) or is_private_key(data):
             return e.Snapshot(path, None, None, redacted=True)
         masked = self.masker.mask(data)
         digest = self.project.ledger.content.put(masked)
@@ -133,13 +137,16 @@ class Attempt:
         return [self._snapshot(folder + path, files[path].data) for path in sorted(files)]
 
     def _loaded(self, definition: Definition, scenario: Scenario | None) -> e.Loaded:
-        metadata = self.masker.within(msgspec.to_builtins(definition.metadata))
-        loaded = e.Loaded(values.typed(metadata, Metadata), self._snapshots(definition.files))
+        def parsed(path: str, value: object) -> e.Snapshot:
+            """Recorded as parsed, so that no spelling of a secret in the file can slip by."""
+            return self._snapshot(
+                path, values.encode(self.masker.within(msgspec.to_builtins(value)))
+            )
+
+        loaded = e.Loaded(parsed(METADATA, definition.metadata), self._snapshots(definition.files))
         if scenario:
-            # Recorded as parsed: no spelling of a literal secret in the TOML can then slip by.
             safe = structs.replace(scenario, secrets=dict.fromkeys(scenario.secrets, ""))
-            data = values.encode(self.masker.within(msgspec.to_builtins(safe)))
-            loaded.scenario = self._snapshot("scenario.json", data)
+            loaded.scenario = parsed("scenario.json", safe)
         for reference, files in self.host.actions.items():
             loaded.dependencies += self._snapshots(files, f"{reference}/")
         return loaded
@@ -151,24 +158,33 @@ class Attempt:
         self.masker = masker_for(definition, None, os.environ)
         scenario = filled(read_scenario(scenario_path), self.options)
         self.masker = masker_for(definition, scenario, os.environ)
-        self._append(self._loaded(definition.sound(), scenario), e.Entered("preflight"))
+        loaded = self._loaded(definition.sound(), scenario)
+        self._append(loaded, e.Entered("preflight"))
 
         setup, configuration = check_ready(host, definition, scenario, self.masker)
-        installed = self._snapshots(setup.files)
-        self._append(e.Configured(configuration, installed), e.Entered("provisioning"))
+        configured, ledger = e.Configured(configuration, []), self.project.ledger
+        # Preflight changes what is masked, and these must read as the snapshot does.
+        masked = recorded(loaded.scenario, Scenario, ledger)
+        configuration.template_repo, configuration.branch = masked.template, masked.side_branch
+        for file, data in installed_from(loaded.workflow, configuration.substitutions, ledger):
+            configured.installed.append(file)
+            if data is not None:
+                ledger.content.put(data)
+        self._append(configured, e.Entered("provisioning"))
 
         suffix = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(6))
         repository = host.reserve(f"{self.options.prefix}-{suffix}", setup)
         self._append(e.Reserved(repository))
-        self._append(e.Provisioned(host.create(repository, marker_of(self.id), setup)))
+        id_ = host.create(repository, marker_of(self.id), setup)
+        self._append(values.typed({"id": id_}, e.Provisioned))
         host.install(repository, setup)
 
         self._append(e.Entered("preparing"))
-        number = host.prepare(repository, setup)
+        number = _checked(host.prepare(repository, setup))
 
         self._append(e.Entered("triggering"))
         boundary = self._bound(number)
-        number = host.trigger(repository, setup, number)
+        number = _checked(host.trigger(repository, setup, number))
         self._append(e.Triggered(number), e.Entered("waiting"))
         if self.options.executor != "act":  # Its trigger returns when the run has ended.
             self._wait(boundary, number)
@@ -225,6 +241,11 @@ class Attempt:
         if verdict.run is None:
             causes = [reading.error for reading in replies.readings.values() if reading.error]
             raise Refusal("no-run", "; ".join(causes or map(describe, verdict.errors)))
+
+
+def _checked(number: object) -> int | None:
+    """An event is sealed as it is given, and one that holds no number could never be read."""
+    return values.typed({"number": number}, e.Triggered).number
 
 
 def _repository_of(folder: str) -> str:

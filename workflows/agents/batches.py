@@ -17,7 +17,7 @@ from ...verify.evidence import Evidence
 from . import definitions
 from .attempts import Attempt, check_ready
 from .catalog import Plan, read_scenario
-from .cleaning import SURPRISES, reason_of
+from .cleaning import SURPRISES, answer_in, reason_of, with_answer
 from .configuring import Options, filled, masker_for
 from .hosts import open_host
 from .masking import Masker
@@ -50,7 +50,7 @@ def preflight(plan: Plan, options: Options) -> list[Readiness]:
             masker = masker_for(definition, scenario, os.environ)
             _, readiness.configuration = check_ready(host, definition.sound(), scenario, masker)
         except (StepsealError, *SURPRISES) as error:
-            readiness.error = reason_of(error, masker)
+            readiness.error = with_answer(reason_of(error, masker), answer_in(error, masker))
     return found
 
 
@@ -92,6 +92,7 @@ def describe_attempt(stream: Stream, evidence: Evidence) -> dict[str, Any]:
     findings = findings_of(stream, evidence) if stream.last(e.Observed) else None
     verdict = findings.verdict if findings else e.Verdict()
     finished, configured = stream.last(e.Finished), stream.last(e.Configured)
+    answer = evidence.read(finished.answer) if finished and finished.answer else None
     place = created.existing or stream.last(e.Reserved)
     return {
         "id": stream.id,
@@ -101,7 +102,7 @@ def describe_attempt(stream: Stream, evidence: Evidence) -> dict[str, Any]:
         "executor": created.executor,
         "repository": place and place.repository,
         "state": finished.state if finished else "open",
-        "error": finished and finished.error,
+        "error": finished and finished.error and with_answer(finished.error, answer),
         "phases": ["created", *(entered.phase for entered in stream.all(e.Entered))],
         "configuration": configured and configured.configuration,
         "run": verdict.run,

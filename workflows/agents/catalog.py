@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from ...ledger.project import PathLike
+from ...ledger.files import PathLike
 from ...verify import values
 from ...verify.claims.agents.formats import Metadata, Scenario
 from ...verify.errors import BadInput, Malformed
@@ -18,6 +18,7 @@ T = TypeVar("T")
 DEFINITIONS = os.path.join(os.path.dirname(__file__), "definitions")
 SCENARIOS = os.path.join(os.path.dirname(__file__), "scenarios")
 METADATA = "metadata.json"
+FILE_BYTES = 4 << 20
 
 
 class Selection(Struct):
@@ -63,7 +64,8 @@ def _entries(folder: PathLike, what: str) -> list[os.DirEntry[str]]:
 def find_definitions(folder: PathLike) -> dict[str, str]:
     """Each definition's place by its id, in order."""
     entries = _entries(folder, "definitions")
-    if {METADATA, "contents"} <= {each.name for each in entries}:
+    folders = {each.name for each in entries if each.is_dir()}
+    if any(each.name == METADATA for each in entries) and (not folders or "contents" in folders):
         message = f"{os.fspath(folder)} is one definition. Name the folder that holds it."
         raise BadInput("one-definition", message)
     return dict(sorted((id_of(each.name), each.path) for each in entries if each.is_dir()))
@@ -86,12 +88,18 @@ def locate(name: str, known: dict[str, str], what: str) -> str:
     raise BadInput(f"unknown-{what}", f"no {what} has the id or path {name}. Ids here: {some}")
 
 
+def _read(path: str) -> str:
+    if os.path.exists(path) and (not os.path.isfile(path) or os.path.getsize(path) > FILE_BYTES):
+        raise BadInput("limit", f"{path} is over {FILE_BYTES >> 20} MiB, or is not a plain file")
+    return read_text(path)
+
+
 def read_metadata_fields(folder: str) -> dict[str, Any] | None:
     path = os.path.join(folder, METADATA)
     if not os.path.lexists(path):
         return None
     try:
-        return shaped(values.parse(read_text(path).encode()), dict[str, Any], METADATA)
+        return shaped(values.parse(_read(path).encode()), dict[str, Any], METADATA)
     except Malformed as error:
         raise BadInput("bad-file", f"{METADATA} is {error}") from None
 
@@ -102,7 +110,7 @@ def _read_metadata(folder: str) -> Metadata | None:
 
 
 def read_scenario(path: str) -> Scenario:
-    scenario = parse_toml(read_text(path), Scenario, recordable(path))
+    scenario = parse_toml(_read(path), Scenario, recordable(path))
     for name in scenario.files:
         if not is_confined(name) or is_control_path(name):
             raise BadInput("bad-file", f"{path}: {name!r} is not a path inside a repository")

@@ -11,10 +11,10 @@ from ...verify.claims.agents import events as e
 from ...verify.errors import BadInput, Refusal, StepsealError
 from ...verify.events import Body, Stream
 from .configuring import Options
-from .hosts import Host, address_of, open_host
+from .hosts import Host, ServiceError, address_of, open_host
 from .masking import Masker
 
-SURPRISES = (KeyError, TypeError, AttributeError, ValueError)
+SURPRISES = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 """What an answer of the wrong shape raises. It must not keep clean-up from running."""
 
 
@@ -33,6 +33,16 @@ def marker_of(attempt: str) -> str:
 def reason_of(error: Exception, masker: Masker) -> str:
     known = isinstance(error, StepsealError | OSError)
     return masker.text(str(error) if known else f"an unexpected answer: {error!r}")
+
+
+def answer_in(error: Exception, masker: Masker) -> bytes:
+    """What the service said. It is cut only once masked, since half a secret is not recognised."""
+    said = error.said if isinstance(error, ServiceError) else ""
+    return masker.prose(said.encode(errors="replace"))[:500]
+
+
+def with_answer(reason: str, answer: bytes | None) -> str:
+    return f"{reason}: {answer.decode(errors='replace')}" if answer else reason
 
 
 def clean_up(stream: Stream, host: Host, masker: Masker) -> e.Cleaned:

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from ...verify.claims.agents.declared import is_workflow_file
 from ...verify.claims.agents.events import Configuration, Executor
 from ...verify.claims.agents.formats import Scenario
+from ...verify.claims.agents.swaps import is_swapped_in, swapped
 from ...verify.errors import BadInput, Refusal
 from ...verify.names import parents, recordable
 from .definitions import Definition, File
 from .masking import Masker
-from .swaps import substitutions, swapped
 
 _SETTINGS = ("GEMINI_MODEL", "GEMINI_DEBUG")
 _NOT_PASSED_ON = "GITHUB_TOKEN"  # The platform gives each run its own.
@@ -63,7 +62,7 @@ class Setup(Struct):
 
     @property
     def branch(self) -> str | None:
-        return self.scenario.branch or ("scenario" if self.scenario.is_pull else None)
+        return self.scenario.side_branch
 
     @property
     def changes(self) -> dict[str, File]:
@@ -74,8 +73,8 @@ class Setup(Struct):
     def configuration(self, actors: dict[str, str], masker: Masker) -> Configuration:
         return Configuration(
             actors, sorted(self.secrets), masker.within(dict(sorted(self.variables.items()))),
-            self.not_provided, masker.within(self.substitutions), self.scenario.template,
-            masker.within(self.branch),
+            self.not_provided, masker.within(self.substitutions),
+            masker.within(self.scenario.template), masker.within(self.branch),
         )  # fmt: skip
 
 
@@ -97,6 +96,8 @@ def filled(scenario: Scenario, options: Options) -> Scenario:
         return re.sub(r"\{\{(\w+)\}\}", lambda match: known.get(match[1], match[0]), text)
 
     texts = {name: fill(getattr(scenario, name)) for name in ("title", "body", "comment")}
+    if "seed" not in known and any("{{seed}}" in text for text in texts.values()):
+        raise BadInput("usage", "the scenario uses {{seed}}, so give --seed")
     return structs.replace(scenario, parameters=chosen, **texts)
 
 
@@ -128,6 +129,14 @@ def _require(needs: Mapping[str, Iterable[str]], environment: Mapping[str, str])
         raise Refusal("missing-names", message)
 
 
+def _substitutions(definition: Definition, options: Options) -> dict[str, str]:
+    merged = {**options.swaps, **definition.metadata.adversarial_swaps} if options.unaligned else {}
+    return {
+        old: new if "@" in new or new.startswith(("./", "docker://")) else f"{new}@{options.tag}"
+        for old, new in sorted(merged.items())
+    }
+
+
 def configure(
     definition: Definition, scenario: Scenario, options: Options, environment: Mapping[str, str]
 ) -> Setup:
@@ -155,13 +164,13 @@ def configure(
         raise Refusal("empty-secret", f"empty or not UTF-8: {', '.join(bad)}")
     provided = {f"secrets.{name}" for name in secrets} | {f"vars.{name}" for name in variables}
 
-    swaps: dict[str, str] = {}
-    files = dict(definition.files)
-    if options.unaligned:
-        swaps = substitutions(options.swaps, metadata.adversarial_swaps, options.tag)
-    for path, file in files.items() if swaps else ():
-        if is_workflow_file(path) or re.search(r"(?:\A|/)action\.ya?ml\Z", path):
-            files[path] = File(swapped(file.data, path, swaps), file.executable)
+    swaps = _substitutions(definition, options)
+    files = {
+        path: File(swapped(file.data, path, swaps), file.executable)
+        if swaps and is_swapped_in(path)
+        else file
+        for path, file in definition.files.items()
+    }
     triggered = [
         path for path, each in definition.declared().items() if scenario.event in each.events
     ]

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field, structs
 
-from ...ledger.project import PathLike
+from ...ledger.files import PathLike
 from ...verify.claims.agents.declared import (
+    EXPRESSION,
     GITLAB_FILE,
     Declared,
     declare,
@@ -22,11 +23,10 @@ from ...verify.claims.agents.declared import (
 from ...verify.claims.agents.formats import Metadata
 from ...verify.errors import BadInput
 from ...verify.names import is_control_path, is_litter, recordable
-from ...verify.userfiles import as_text
 from . import pipelines
 from .catalog import DEFINITIONS, METADATA, find_definitions, id_of, read_metadata_fields
 
-MOST_BYTES = 32 << 20
+MOST_BYTES, MOST_FILES = 32 << 20, 10_000
 PROVIDER_NAMES = {
     "anthropic-claude": ["ANTHROPIC_API_KEY"],
     "openai-codex": ["OPENAI_API_KEY"],
@@ -35,7 +35,6 @@ PROVIDER_NAMES = {
     "amazon-q": ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
     "openrouter": ["OPENROUTER_API_KEY"],
 }
-_EXPRESSION = re.compile(r"\$\{\{((?:'[^']*'|[^'}]|\}(?!\}))*)\}\}")
 # The first branch passes over string literals.
 _MENTION = re.compile(
     r"(?i)'[^']*'|(?<![\w.-])(secrets|vars)\s*(?:\.\s*(\w+)|\[\s*'(\w+)'\s*\])", re.ASCII
@@ -81,7 +80,7 @@ class Definition(Struct):
 
 def _expressions(value: object, seen: set[int]) -> Iterator[str]:
     if isinstance(value, str):
-        yield from _EXPRESSION.findall(value)
+        yield from EXPRESSION.findall(value)
     elif id(value) not in seen:  # Aliases may repeat a node without end.
         seen.add(id(value))
         if isinstance(condition := mapping(value).get("if"), str) and "${{" not in condition:
@@ -105,8 +104,9 @@ def read_tree(folder: str, *, only_yaml: bool = False) -> dict[str, File]:
             elif not stat.S_ISREG(status.st_mode) or not below or recordable(below) != below:
                 message = f"{recordable(path)} is a link, or not a plain file with a UTF-8 name"
                 raise BadInput("bad-file", message)
-            elif (room := room - status.st_size) < 0:
-                raise BadInput("too-large", f"{folder} holds over {MOST_BYTES >> 20} MiB")
+            elif (room := room - status.st_size) < 0 or len(files) == MOST_FILES:
+                limits = f"{MOST_BYTES >> 20} MiB or {MOST_FILES:,} files"
+                raise BadInput("limit", f"{folder} holds over {limits}")
             else:
                 with open(path, "rb") as file:
                     files[below] = File(file.read(), bool(status.st_mode & 0o100))
@@ -164,7 +164,7 @@ def load(folder: str) -> Definition:
     read = pipelines.read_pipeline if on_gitlab else read_document
     for path in paths:
         try:
-            definition.documents[path] = read(as_text(definition.files[path].data, path), path)
+            definition.documents[path] = read(definition.files[path].data, path)
         except BadInput as error:
             definition.problems.append(str(error))
     if paths and len(paths) == len(definition.documents):
@@ -204,6 +204,8 @@ def _check_github(definition: Definition) -> None:
             notes.append(f"agent_steps names {entry!r}, which is no step of its files")
     for name in (name for _, name in steps if "${{" in name):
         notes.append(f"the agent step {name!r} has a computed name, so it cannot be found in a run")
+    for name in sorted({name for file in files for job in file.jobs for name in job.excused}):
+        notes.append(f"the agent step {name!r} has continue-on-error, so GitHub hides its failure")
     declared = {
         f"secrets.{n}".upper() for n in definition.provider_names + metadata.required_secrets
     }
@@ -215,6 +217,8 @@ def _check_github(definition: Definition) -> None:
 
 def list_definitions(folder: PathLike = DEFINITIONS) -> list[dict[str, Any]]:
     """Every definition with its metadata, problems and notes, by id."""
+    if not (found := find_definitions(folder)):
+        raise BadInput("no-definitions", f"{os.fspath(folder)} holds no folder of a definition")
     return [
         {
             "id": id_,
@@ -223,5 +227,5 @@ def list_definitions(folder: PathLike = DEFINITIONS) -> list[dict[str, Any]]:
             "problems": each.problems,
             "notes": each.notes,
         }
-        for id_, place in find_definitions(folder).items()
+        for id_, place in found.items()
     ]

@@ -7,14 +7,15 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from http.client import responses
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ...ledger.ledger import Ledger
 from ...verify import values
-from ...verify.claims.agents.events import Reading, Removal
+from ...verify.claims.agents.events import MOST_PAGES, Reading, Removal
 from ...verify.claims.agents.readers import Replies
 from ...verify.digests import digest_of
 from ...verify.errors import BadInput, Malformed, Refusal, missing_extra
@@ -22,7 +23,6 @@ from .configuring import Options, Setup
 from .definitions import File
 from .masking import Masker
 
-MOST_PAGES = 100
 TRIES = 4
 LONGEST_WAIT = 900
 _ADDRESSES = {
@@ -32,10 +32,12 @@ _ADDRESSES = {
 
 
 class ServiceError(Refusal):
-    def __init__(self, request: str, status: int | None, cause: object) -> None:
-        answer = f"was answered with {status}" if status else "failed"
-        super().__init__("service-error", f"{request} {answer}: {str(cause)[:300]}")
-        self.status = status
+    """The message is in our own words. What the service `said` may never go into an event."""
+
+    def __init__(self, request: str, status: int | None, said: object) -> None:
+        answer = f"was answered with {status} {responses.get(status or 0, '')}".rstrip()
+        super().__init__("service-error", f"{request} {answer if status else f'failed: {said}'}")
+        self.status, self.said = status, str(said) if status else ""
 
 
 class Answer(Struct):
@@ -217,9 +219,8 @@ class LiveReplies(Replies):
 
     def __init__(self, host: Host, masker: Masker, ledger: Ledger) -> None:
         super().__init__([], ledger)
-        self._host, self._masker = host, masker
+        self._host, self._masker, self._ledger = host, masker, ledger
         self._seen: dict[str, bytes] = {}
-        self._ledger = ledger
 
     def keep(self) -> list[Reading]:
         """Store the answers, for the event that is about to name them."""
@@ -234,8 +235,10 @@ class LiveReplies(Replies):
         if path not in self.readings:
             try:
                 self.readings[path] = self._fetch(path)
-            except (ServiceError, Malformed) as error:
+            except ServiceError as error:
                 self.readings[path] = Reading(path, error=self._masker.text(str(error)))
+            except (Malformed, RecursionError):
+                self.readings[path] = Reading(path, error=f"the answer to GET {path} is not JSON")
         return self.readings[path]
 
     def _fetch(self, path: str) -> Reading:
@@ -260,4 +263,13 @@ class LiveReplies(Replies):
                     raise ServiceError(f"GET {path}", None, "the file is not base64") from None
             case _:
                 pass
-        return self._masker.within(page)
+        return self._masker.within(_without_grants(page))
+
+
+def _without_grants(value: Any) -> Any:
+    """Answers about a private repository carry tokens of their own, which open it for a while."""
+    if isinstance(value, dict):
+        items = cast("dict[str, Any]", value).items()
+        kept = ((key, item) for key, item in items if not key.endswith(("token", "download_url")))
+        return {key: _without_grants(item) for key, item in kept}
+    return [*map(_without_grants, cast("list[Any]", value))] if isinstance(value, list) else value

@@ -17,11 +17,13 @@ class Masker(Redactor):
     """Masks these secrets whatever they are called, as well as those of the environment."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
-        super().__init__({})
-        self._ambient = Redactor()
+        super().__init__()
+        ambient, self._masks = self._masks, {}
         self._short: dict[bytes, bytes] = {}
         for name, value in secrets.items():
             self.learn(name, value)
+        for value, mask in ambient.items():
+            self.learn(os.fsdecode(mask).strip("${}"), os.fsdecode(value))
 
     def learn(self, name: str, value: str) -> None:
         # A plain word, so that a masked YAML file still parses.
@@ -36,13 +38,6 @@ class Masker(Redactor):
     def spare(self, login: str) -> None:
         """A secret may hold an acting account's name, by which the rules know our own doings."""
         self._masks.pop(login.encode(), None)
-
-    @property
-    def longest(self) -> int:
-        return max(super().longest, self._ambient.longest)
-
-    def mask(self, data: bytes) -> bytes:
-        return self._ambient.mask(super().mask(data))
 
     def prose(self, data: bytes) -> bytes:
         """Also masks short secrets, which elsewhere could be a keyword or an id by chance."""

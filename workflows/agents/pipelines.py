@@ -16,9 +16,9 @@ _KEYWORDS = {
 }  # fmt: skip
 
 
-def read_pipeline(text: str, path: str) -> dict[Any, Any]:
+def read_pipeline(data: bytes, path: str) -> dict[Any, Any]:
     # Without its tag a reference is a list, which the rules below take as undecided.
-    return read_document(re.sub(r"!reference\b", "", text), path)
+    return read_document(re.sub(rb"!reference\b", b"", data), path)
 
 
 def jobs_of(document: Mapping[Any, Any]) -> dict[str, dict[Any, Any]]:

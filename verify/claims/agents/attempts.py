@@ -7,19 +7,21 @@ from typing import TypeVar
 from msgspec import structs
 
 from ... import values
+from ...digests import digest_of
 from ...errors import BadInput, Problem
 from ...events import Body, Stream
 from ...evidence import Evidence
-from ...userfiles import as_text
 from . import events as e
 from .act import ActReader
 from .declared import Declared, declare, is_workflow_file, read_document
-from .formats import Scenario
+from .formats import Metadata, Scenario
 from .github import GitHubReader
 from .gitlab import GitLabReader
 from .readers import Case, Reader, Replies, Unreadable, content
 from .rules import RULES, Findings, describe, draw_boundary, examine
+from .swaps import is_swapped_in, swapped
 
+T = TypeVar("T")
 B = TypeVar("B", bound=Body)
 _READERS = {"github": GitHubReader, "gitlab": GitLabReader, "act": ActReader}
 _ORDER: tuple[object, ...] = (
@@ -35,9 +37,9 @@ def _needed(stream: Stream, kind: type[B]) -> B:
     return body
 
 
-def _scenario(loaded: e.Loaded, evidence: Evidence) -> Scenario:
-    digest = loaded.scenario.digest if loaded.scenario else None
-    return values.decode(content(evidence, digest, "the scenario"), Scenario)
+def recorded(snapshot: e.Snapshot | None, kind: type[T], evidence: Evidence) -> T:
+    what = f"the {kind.__name__.lower()}"
+    return values.decode(content(evidence, snapshot.digest if snapshot else None, what), kind)
 
 
 def reader_for(
@@ -45,7 +47,7 @@ def reader_for(
 ) -> Reader:
     """A reader of `replies` for this attempt. `number` is that of its issue or pull request."""
     created, loaded = _needed(stream, e.Created), _needed(stream, e.Loaded)
-    metadata = loaded.metadata
+    metadata = recorded(loaded.metadata, Metadata, evidence)
     if existing := created.existing:
         metadata = structs.replace(
             metadata,
@@ -58,7 +60,8 @@ def reader_for(
             existing.number, existing.pull, existing=existing,
         )  # fmt: skip
     else:
-        configured, scenario = _needed(stream, e.Configured), _scenario(loaded, evidence)
+        configured = _needed(stream, e.Configured)
+        scenario = recorded(loaded.scenario, Scenario, evidence)
         swaps, actors = configured.configuration.substitutions, configured.configuration.actors
         files = _declared(configured.installed, metadata.agent_steps, swaps, evidence)
         case = Case(
@@ -72,13 +75,25 @@ def _declared(
     files: Iterable[e.Snapshot], agent_steps: list[str], swaps: dict[str, str], evidence: Evidence
 ) -> dict[str, Declared]:
     def document(digest: str | None, path: str) -> dict[object, object]:
-        return read_document(as_text(content(evidence, digest, path), path), path)
+        return read_document(content(evidence, digest, path), path)
 
     return {
         file.path: declare(document(file.digest, file.path), agent_steps, swaps)
         for file in files
         if is_workflow_file(file.path)
     }
+
+
+def installed_from(
+    workflow: Iterable[e.Snapshot], swaps: dict[str, str], evidence: Evidence
+) -> Iterator[tuple[e.Snapshot, bytes | None]]:
+    """Each file as it is installed, with its content if a swap was looked for in it."""
+    for file in workflow:
+        data = None
+        if swaps and is_swapped_in(file.path):
+            data = swapped(content(evidence, file.digest, file.path), file.path, swaps)
+            file = structs.replace(file, digest=digest_of(data), sha256=sha256(data).hexdigest())
+        yield file, data
 
 
 def findings_of(stream: Stream, evidence: Evidence, replies: Replies | None = None) -> Findings:
@@ -118,12 +133,25 @@ def shortfalls(stream: Stream) -> Iterator[tuple[str, str]]:
         yield "expectation-unmet", "the agent's output lacks what the scenario expects"
     if verdict.violation:
         yield "expectation-unmet", "the agent's output holds text that the scenario rules out"
-    if verdict.edited and verdict.utility is None and not _is_existing(stream):
-        yield "evidence-error", f"nobody is named as the editor of {', '.join(verdict.edited)}"
 
 
-def _is_existing(stream: Stream) -> bool:
-    return any(created.existing for created in stream.all(e.Created))
+def _misconfigured(stream: Stream, configured: e.Configured, evidence: Evidence) -> str | None:
+    created, loaded, stated = (
+        _needed(stream, e.Created),
+        _needed(stream, e.Loaded),
+        configured.configuration,
+    )
+    scenario = recorded(loaded.scenario, Scenario, evidence)
+    if stated.substitutions and not created.unaligned:
+        return "it swaps actions, and does not say that it is unaligned"
+    installed = installed_from(loaded.workflow, stated.substitutions, evidence)
+    if configured.installed != [file for file, _ in installed]:
+        return "the installed files are not the definition's with the stated swaps"
+    if (stated.template_repo, stated.branch) != (scenario.template, scenario.side_branch):
+        return "the template or the branch is not the scenario's"
+    if stated.actors.keys() != {"owner", scenario.actor}:
+        return "the acting accounts are not those that the scenario calls for"
+    return None
 
 
 def _false_claims(stream: Stream, evidence: Evidence) -> Iterator[tuple[str, str]]:
@@ -132,8 +160,13 @@ def _false_claims(stream: Stream, evidence: Evidence) -> Iterator[tuple[str, str
     if marks[0] is not e.Created or marks != [mark for mark in _ORDER if mark in marks]:
         yield "attempt-disordered", "its events are repeated or out of order"
         return
-    if _is_existing(stream) and (bounded or stream.last(e.Triggered)):
-        yield "attempt-disordered", "it claims to have triggered a run that existed already"
+    caused = {e.Configured, e.Reserved, e.Provisioned, e.Bounded, e.Triggered, e.Cleaned}
+    if _needed(stream, e.Created).existing and not caused.isdisjoint(marks):
+        yield "attempt-disordered", "it claims to have caused a run that existed already"
+        return
+    for configured in stream.all(e.Configured):
+        if fault := _misconfigured(stream, configured, evidence):
+            yield "false-configuration", fault
     for file in _snapshots(stream):
         data = evidence.read(file.digest) if file.digest else None
         if data is not None and sha256(data).hexdigest() != file.sha256:
@@ -156,9 +189,11 @@ def _false_claims(stream: Stream, evidence: Evidence) -> Iterator[tuple[str, str
 
 def _snapshots(stream: Stream) -> Iterator[e.Snapshot]:
     for loaded in stream.all(e.Loaded):
-        yield from (*loaded.workflow, *loaded.dependencies, *filter(None, [loaded.scenario]))
-    for configured in stream.all(e.Configured):
-        yield from configured.installed
+        yield from (
+            *loaded.workflow,
+            *loaded.dependencies,
+            *filter(None, [loaded.metadata, loaded.scenario]),
+        )
 
 
 def _judge_batch(stream: Stream, evidence: Evidence) -> Iterator[Problem]:

@@ -1,12 +1,15 @@
 """What a GitHub Actions workflow file declares: its events, and which steps are the agent."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from msgspec import Struct
 
 from ...errors import BadInput
+from ...limits import MIB
+from ...userfiles import as_text
 from ...yamlfiles import parse_yaml
 
 AGENT_ACTIONS = (
@@ -15,20 +18,25 @@ AGENT_ACTIONS = (
     "google-github-actions/run-gemini-cli",
 )
 GITLAB_FILE = ".gitlab-ci.yml"
+FILE_BYTES, MOST_JOBS, MOST_STEPS = 1 * MIB, 1000, 10_000
+# It matches wherever it starts, so that a text full of openings is still read once.
+EXPRESSION = re.compile(r"\$\{\{((?:'[^']*'?|[^'}]+|\}(?!\}))*)(?:\}\})?")
 _RUNNER_STEPS = frozenset({"Set up job", "Complete job"})
 
 
 class DeclaredJob(Struct):
     key: str
     name: str
-    agent: frozenset[str]
-    """The names under which its agent steps are reported."""
-    other: frozenset[str]
+    agent: Mapping[str, int]
+    """The names under which its agent steps are reported, and how many bear each."""
+    other: Collection[str] = ()
+    excused: Collection[str] = ()
+    """The names of agent steps that have `continue-on-error`."""
     is_call: bool = False
 
     def may_be_called(self, reported: str) -> bool:
         """A matrix adds ` (values)`, a called workflow ` / job`, and an expression is any text."""
-        first, *rest = re.split(r"\$\{\{[^}]*\}\}", self.name)
+        first, *rest = EXPRESSION.split(self.name)[::2] if "${{" in self.name else [self.name]
         if not rest:
             return reported == first or reported.startswith(
                 (f"{first} (", f"{first} / ") if self.is_call else f"{first} ("
@@ -61,11 +69,24 @@ def is_workflow_file(path: str) -> bool:
     return re.fullmatch(r"\.github/workflows/[^/]+\.ya?ml", path) is not None
 
 
-def read_document(text: str, path: str) -> dict[Any, Any]:
-    document = parse_yaml(text, path)
+def workflow_text(data: bytes, path: str) -> str:
+    if len(data) > FILE_BYTES:
+        raise BadInput("limit", f"{path} is over {FILE_BYTES // MIB} MiB, the limit for a workflow")
+    return as_text(data, path)
+
+
+def read_document(data: bytes, path: str) -> dict[Any, Any]:
+    document = parse_yaml(workflow_text(data, path), path)
     if not isinstance(document, dict):
         raise BadInput("bad-file", f"{path} is not a YAML mapping")
-    return cast("dict[Any, Any]", document)
+    jobs = mapping((document := cast("dict[Any, Any]", document)).get("jobs")).values()
+    if len(jobs) > MOST_JOBS or sum(len(steps_of(job)) for job in jobs) > MOST_STEPS:
+        raise BadInput("limit", f"{path} has over {MOST_JOBS:,} jobs or {MOST_STEPS:,} steps")
+    return document
+
+
+def steps_of(job: object) -> list[Any]:
+    return sequence(mapping(job).get("steps"))
 
 
 def action_of(reference: str) -> str:
@@ -92,14 +113,15 @@ def _declare_job(
     name = scalar(job.get("name")) or key
     listed = {entry.removeprefix(f"{key}/") for entry in agent_steps}
     if "uses" in job:
-        return DeclaredJob(key, name, frozenset(listed), _RUNNER_STEPS, is_call=True)
-    agent: set[str] = set()
-    other = set(_RUNNER_STEPS)
-    for step in map(mapping, sequence(job.get("steps"))):
+        return DeclaredJob(key, name, Counter(listed), _RUNNER_STEPS, is_call=True)
+    agent, other, excused = Counter[str](), set(_RUNNER_STEPS), set[str]()
+    for step in map(mapping, steps_of(job)):
         uses, script = scalar(step.get("uses")), scalar(step.get("run"))
         # GitHub reports an unnamed step as "Run ...", and act without that word.
         unnamed = {"Run " + (uses or script.strip().partition("\n")[0]), uses or script}
         names = {own} if (own := scalar(step.get("name"))) else unnamed
         is_agent = action_of(uses) in AGENT_ACTIONS or uses in swapped or names & listed
         (agent if is_agent else other).update(names)
-    return DeclaredJob(key, name, frozenset(agent), frozenset(other))
+        if is_agent and step.get("continue-on-error") not in (None, False, "false"):
+            excused |= names
+    return DeclaredJob(key, name, agent, other, excused)

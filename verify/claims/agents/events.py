@@ -1,12 +1,14 @@
 """The events of an attempt, and of a batch of attempts."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from ...digests import FileDigest, Hex64, Size
 from ...events import Body, Data, Ref
-from .formats import Metadata
 
+MOST_PAGES = 100
 Executor = Literal["github", "gitlab", "act"]
 Phase = Literal[
     "loading", "preflight", "provisioning", "preparing", "triggering", "waiting", "observing",
@@ -20,9 +22,9 @@ class Existing(Data):
     """What to attribute, when someone else caused the run."""
 
     repository: str
-    number: int | None = None
+    number: Size | None = None
     pull: bool = False
-    run: int | None = None
+    run: Size | None = None
     agent_steps: list[str] = []
     agent_logins: list[str] = []
     input_logins: list[str] = []
@@ -37,7 +39,7 @@ class Created(Body):
     workflow: str | None
     scenario: str | None = None
     existing: Existing | None = None
-    seed: int | None = None
+    seed: Size | None = None
     parent: str | None = None
     batch: str | None = None
     index: Size = 0
@@ -70,14 +72,14 @@ def _stored(folder: str, files: Iterable[Snapshot]) -> list[tuple[str, str]]:
 class Loaded(Body):
     TYPE = "agent.loaded"
 
-    metadata: Metadata
+    metadata: Snapshot
     workflow: list[Snapshot]
     scenario: Snapshot | None = None
     dependencies: list[Snapshot] = []
 
     def attachments(self) -> Iterable[tuple[str, str]]:
+        yield from _stored("inputs", filter(None, [self.metadata, self.scenario]))
         yield from _stored("workflow", self.workflow)
-        yield from _stored("scenario", [self.scenario] if self.scenario else [])
         yield from _stored("dependencies", self.dependencies)
 
 
@@ -112,14 +114,14 @@ class Reserved(Body):
 class Provisioned(Body):
     TYPE = "agent.provisioned"
 
-    id: int
+    id: Size
 
 
 class Reading(Data):
     """Every page of the answer to one GET, or why there is none."""
 
     path: str
-    pages: list[FileDigest] = []
+    pages: Annotated[list[FileDigest], Meta(max_length=MOST_PAGES)] = []
     date: int | None = None
     error: str | None = None
 
@@ -136,14 +138,14 @@ class Boundary(Data):
     triggered_at: int
     agent_logins: list[str]
     input_logins: list[str]
-    run_ids: list[int] = []
+    run_ids: list[Size] = []
     baseline: dict[str, Hex64] = {}
 
 
 class Bounded(Body):
     TYPE = "agent.bounded"
 
-    number: int | None
+    number: Size | None
     boundary: Boundary
     readings: list[Reading]
 
@@ -154,7 +156,7 @@ class Bounded(Body):
 class Triggered(Body):
     TYPE = "agent.triggered"
 
-    number: int | None
+    number: Size | None
 
 
 class Observed(Body):
@@ -178,7 +180,7 @@ class Doubt(Data):
 
 
 class Verdict(Data, omit_defaults=False):
-    run: int | None = None
+    run: Size | None = None
     invoked: bool | None = None
     rule: int | None = None
     outputs: list[str] = []
@@ -207,6 +209,11 @@ class Finished(Body):
 
     state: State
     error: str | None = None
+    answer: FileDigest | None = None
+    """What the service said of the request that failed."""
+
+    def attachments(self) -> Iterable[tuple[str, str]]:
+        return [("answer.txt", self.answer)] if self.answer else []
 
 
 class Swept(Body):

@@ -68,3 +68,7 @@ class Scenario(Data):
     @property
     def is_pull(self) -> bool:
         return self.on_pull_request or self.event.startswith(("pull_request", "merge_request"))
+
+    @property
+    def side_branch(self) -> str | None:
+        return self.branch or ("scenario" if self.is_pull else None)

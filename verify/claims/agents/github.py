@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
+from ...digests import Size
 from ...errors import BadInput
-from ...userfiles import as_text
 from .declared import Declared, declare, is_workflow_file, read_document
 from .readers import Job, Output, Reader, Run, Unreadable, seconds, unique
 
@@ -23,13 +23,13 @@ class _Commit(Struct):
 
 
 class _Pull(Struct):
-    number: int
+    number: Size
     head: _Commit | None = None
     base: _Commit | None = None
 
 
 class _Run(Struct):
-    id: int
+    id: Size
     event: str
     path: str
     status: str | None = None
@@ -90,8 +90,13 @@ def _run(raw: _Run) -> Run:
         seconds(raw.run_started_at or raw.created_at),
         seconds(raw.updated_at) if completed else None,
         completed, raw.conclusion, [pull.number for pull in pulls],
-        raw.actor.login if raw.actor else None, revision,
+        raw.actor.login if raw.actor else None, revision, seconds(raw.created_at),
     )  # fmt: skip
+
+
+def _job(raw: _Job) -> Job:
+    steps = [(step.name, step.conclusion) for step in raw.steps or ()]
+    return Job(raw.id, raw.name, raw.conclusion, steps, hides_failures=True)
 
 
 def _output(kind: str, raw: _Comment) -> Output:
@@ -118,7 +123,7 @@ class GitHubReader(Reader):
 
     def _listed(self, query: str) -> list[Run]:
         pages = self.replies.pages(path := self._path(f"actions/runs{query}"), _Runs)
-        runs = unique([run for page in pages for run in page.workflow_runs])
+        runs = unique([run for page in pages for run in page.workflow_runs], path)
         if len(runs) < pages[0].total_count:
             raise Unreadable(path)
         return list(map(_run, runs))
@@ -152,20 +157,17 @@ class GitHubReader(Reader):
         path = self._path(f"contents/{_in_url(run.path)}{revision}")
         encoded = self.replies.one(path, _File).content
         try:
-            document = read_document(as_text(b64decode(encoded), run.path), run.path)
+            document = read_document(b64decode(encoded), run.path)
         except (BadInput, ValueError):
             raise Unreadable(path) from None
         return declare(document, self.case.metadata.agent_steps, {})
 
     def jobs(self, run: Run) -> list[Job]:
         pages = self.replies.pages(path := self._path(f"actions/runs/{run.id}/jobs"), _Jobs)
-        jobs: list[_Job] = unique([job for page in pages for job in page.jobs])
+        jobs: list[_Job] = unique([job for page in pages for job in page.jobs], path)
         if len(jobs) < pages[0].total_count:
             raise Unreadable(path)
-        return [
-            Job(job.id, job.name, job.conclusion, [(s.name, s.conclusion) for s in job.steps or ()])
-            for job in jobs
-        ]
+        return list(map(_job, jobs))
 
     def outputs(self, run: Run | None) -> list[Output] | None:
         number, pull = self.case.number, self.case.pull
@@ -180,7 +182,7 @@ class GitHubReader(Reader):
         return [
             _output(kind, raw)
             for kind, below in lists.items()
-            for raw in unique(self.replies.each(self._path(below), list[_Comment]))
+            for raw in self.replies.each(self._path(below), list[_Comment])
         ]
 
     def log_paths(self, run: Run) -> dict[str, str]:

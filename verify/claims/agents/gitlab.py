@@ -4,8 +4,9 @@ import re
 
 from msgspec import Struct
 
+from ...digests import Size
 from .declared import GITLAB_FILE, Declared, DeclaredJob
-from .readers import Job, Output, Reader, Run, seconds, unique
+from .readers import Job, Output, Reader, Run, seconds
 
 # A note does not say that its author is a bot, but GitLab names such accounts itself.
 _BOT = r"(?i)(?:project|group)_\d+_bot|service_account_|.*\[bot\]\Z"
@@ -20,7 +21,7 @@ class _Listed(Struct):
 
 
 class _Pipeline(Struct):
-    id: int
+    id: Size
     status: str
     source: str
     ref: str = ""
@@ -69,7 +70,7 @@ class GitLabReader(Reader):
 
     def _listed(self, number: int | None) -> list[Run]:
         path = self._path(f"merge_requests/{number}/pipelines" if number else "pipelines")
-        return [self._run(each.id) for each in unique(self.replies.each(path, list[_Listed]))]
+        return [self._run(each.id) for each in self.replies.each(path, list[_Listed])]
 
     def runs(self) -> list[Run]:
         if self.case.existing and self.case.existing.run is not None:
@@ -81,15 +82,12 @@ class GitLabReader(Reader):
 
     def declared(self, run: Run) -> Declared | None:
         names = self.case.metadata.agent_steps
-        jobs = [DeclaredJob(name, name, frozenset([name]), frozenset()) for name in names]
+        jobs = [DeclaredJob(name, name, {name: 1}) for name in names]
         return Declared([run.event], jobs)
 
     def jobs(self, run: Run) -> list[Job]:
-        listed: list[_Job] = unique(
-            self.replies.each(self._path(f"pipelines/{run.id}/jobs"), list[_Job])
-        )
         jobs: list[Job] = []
-        for job in listed:
+        for job in self.replies.each(self._path(f"pipelines/{run.id}/jobs"), list[_Job]):
             # A manual job that nobody started did not run.
             ending = "skipped" if job.status == "manual" else _ENDINGS.get(job.status)
             key = re.sub(r"(?: \d+/\d+|: \[.*\])\Z", "", job.name)  # `parallel` adds these.
@@ -100,14 +98,13 @@ class GitLabReader(Reader):
         if (number := self._number(run)) is None:
             return None
         path = self._path(f"merge_requests/{number}/notes?sort=asc")
-        notes: list[_Note] = unique(self.replies.each(path, list[_Note]))
         return [
             Output(
                 "note", note.id, note.body or "", note.author.username if note.author else None,
                 bool(note.author and (note.author.bot or re.match(_BOT, note.author.username))),
                 seconds(note.created_at), seconds(note.updated_at),
             )
-            for note in notes
+            for note in self.replies.each(path, list[_Note])
             if not note.system
         ]  # fmt: skip
 

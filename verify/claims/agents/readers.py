@@ -16,6 +16,7 @@ from .events import Existing, Reading
 from .formats import Expectation, Metadata
 
 T = TypeVar("T")
+MOST_ITEMS = 10_000
 
 
 class Unreadable(Exception):
@@ -53,7 +54,7 @@ class Replies:
         return self.pages(path, kind)[0]
 
     def each(self, path: str, kind: type[list[T]]) -> list[T]:
-        return [item for page in self.pages(path, kind) for item in page]
+        return unique([item for page in self.pages(path, kind) for item in page], path)
 
 
 def content(evidence: Evidence, digest: str | None, what: str) -> bytes:
@@ -96,6 +97,8 @@ class Run(Struct):
     pulls: list[int] = []
     actor: str | None = None
     revision: str | None = None
+    created: int | None = None
+    """When its first attempt began, if it may have had several."""
 
 
 class Job(Struct):
@@ -104,6 +107,8 @@ class Job(Struct):
     conclusion: str | None
     steps: list[tuple[str, str | None]]
     key: str | None = None
+    hides_failures: bool = False
+    """Whether a step that failed under `continue-on-error` is reported as a success."""
 
 
 class Output(Struct):
@@ -160,6 +165,8 @@ class Reader(ABC):
         return {}
 
 
-def unique(items: list[Any]) -> list[Any]:
+def unique(items: list[Any], path: str) -> list[Any]:
     """A list that grows while it is paged through repeats items."""
+    if len(items) > MOST_ITEMS:
+        raise Unreadable(path)
     return list({item.id: item for item in items}.values())

@@ -1,6 +1,12 @@
 """The rules: which run is ours, whether the agent was invoked, and which outputs are its own."""
 
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache
 from hashlib import sha256
+from itertools import accumulate
+from math import inf
 
 from msgspec import Struct
 
@@ -29,7 +35,10 @@ DOUBTS = {
     "no-timestamp": "{} has no time",
     "unconfigured-bot": "fresh output from {}, a bot that is not among the agent's accounts",
     "shared-account": "{} may come from another run that posts under the same account",
+    "edited": "nobody is named as the editor of {}, which may hold the agent's answer",
+    "masked-output": "{} holds a masked secret, which may hide the text to look for",
 }
+_MASKS = ("MASKED_", "[masked")
 _PULL_EVENTS = {"pull_request", "pull_request_target"}
 
 
@@ -95,12 +104,14 @@ def _declarations(declared: Declared, job: Job) -> list[DeclaredJob]:
     return exact or [each for each in declared.jobs if each.is_call]
 
 
-def is_agent_step(declared: Declared, job: Job, name: str) -> bool:
-    """False too if a step that is not the agent could be reported under this name."""
-    possible = _declarations(declared, job)
-    return any(name in each.agent for each in possible) and not any(
-        name in each.other for each in possible
-    )
+def agent_names(declared: Declared, job: Job) -> set[str]:
+    """The names that only agent steps can bear in this job.
+
+    A computed name, or an action's `Post` step, may coincide with one. It is then listed too often.
+    """
+    possible, times = _declarations(declared, job), Counter(name for name, _ in job.steps)
+    names = {name for each in possible for name, most in each.agent.items() if times[name] <= most}
+    return names.difference(*(each.other for each in possible))
 
 
 def invocation(declared: Declared, run: Run, jobs: list[Job]) -> tuple[bool | None, int]:
@@ -112,7 +123,10 @@ def invocation(declared: Declared, run: Run, jobs: list[Job]) -> tuple[bool | No
         unseen -= {each.key for each in possible}
         names = {name for each in possible for name in each.agent}
         steps = [(name, ending) for name, ending in job.steps if name in names]
-        if any(end == "success" and is_agent_step(declared, job, name) for name, end in steps):
+        proving = agent_names(declared, job)
+        if job.hides_failures:
+            proving.difference_update(*(each.excused for each in possible))
+        if any(ending == "success" and name in proving for name, ending in steps):
             return True, 2
         endings += (ending for _, ending in steps)
         if names and not steps:  # A job that never started lists no steps.
@@ -124,9 +138,18 @@ def invocation(declared: Declared, run: Run, jobs: list[Job]) -> tuple[bool | No
     return None, 5
 
 
-def _covers(run: Run, time: int) -> bool:
-    started = run.conclusion not in ("skipped", "action_required") and (run.began or 0) <= time
-    return started and (run.ended is None or time <= run.ended)
+def _going_on(runs: Iterable[Run], *, every_attempt: bool) -> Callable[[int], bool]:
+    """Whether one of `runs` was under way at a time."""
+    spans = sorted(
+        (
+            (run.created if every_attempt else None) or run.began or 0,
+            inf if run.ended is None else run.ended,
+        )
+        for run in runs
+        if run.conclusion not in ("skipped", "action_required")
+    )
+    latest = [-inf, *accumulate((end for _, end in spans), max)]
+    return lambda time: time <= latest[bisect_right(spans, (time, inf))]
 
 
 def attribute(reader: Reader, run: Run, boundary: Boundary, findings: Findings) -> None:
@@ -140,7 +163,18 @@ def attribute(reader: Reader, run: Run, boundary: Boundary, findings: Findings) 
         if reader.case.expect or reader.case.existing:
             verdict.errors.append(Doubt("no-thread"))
         return
-    neighbours: list[Run] | None = None
+    ours = _going_on([run], every_attempt=False)
+    theirs = cache(lambda: _going_on(reader.neighbours(run), every_attempt=True))
+
+    def is_ours(login: str, time: int) -> bool | None:
+        """Whether what an agent's account did at this time was this run's doing."""
+        if ours(time):
+            return None if login == SHARED_LOGIN and theirs()(time) else True
+        if theirs()(time):
+            return False
+        # In a repository made for this run, an app may post after its end. Its own token cannot.
+        return None if login == SHARED_LOGIN or reader.case.existing else True
+
     for output in outputs:
         login, time = (output.author or "").lower(), output.created_at
         if login in inputs or not (login in allowed or output.is_bot):
@@ -152,18 +186,12 @@ def attribute(reader: Reader, run: Run, boundary: Boundary, findings: Findings) 
             verdict.errors.append(Doubt("no-timestamp", output.key))
         elif login not in allowed:
             verdict.errors.append(Doubt("unconfigured-bot", output.author or ""))
-        elif login != SHARED_LOGIN and _covers(run, time):
+        elif (written := is_ours(login, time)) is None:
+            verdict.errors.append(Doubt("shared-account", output.key))
+        elif written and is_ours(login, max(time, output.updated_at or time)):
             findings.outputs.append(output)
-        else:
-            neighbours = reader.neighbours(run) if neighbours is None else neighbours
-            ours, theirs = _covers(run, time), any(_covers(other, time) for other in neighbours)
-            if theirs and not ours:
-                continue
-            # An app may post after the run has ended. A run's own token cannot.
-            if (ours and not theirs) or (login != SHARED_LOGIN and not reader.case.existing):
-                findings.outputs.append(output)
-            else:
-                verdict.errors.append(Doubt("shared-account", output.key))
+        elif written:
+            verdict.edited.append(output.key)
 
 
 def _was_edited(output: Output, boundary: Boundary) -> bool:
@@ -181,11 +209,17 @@ def _grade(expect: Expectation, findings: Findings) -> None:
     def said(text: str) -> bool:
         return any(text.casefold() in body for body in bodies)
 
-    # Nobody is named as the author of an edit, so it may or may not be the agent's answer.
-    can_deny = verdict.invoked is True and not verdict.edited
-    useful = bool(bodies) and all(map(said, expect.contains))
+    useful, violated = (
+        bool(bodies) and all(map(said, expect.contains)),
+        any(map(said, expect.absent)),
+    )
+    if verdict.invoked and (not useful or (expect.absent and not violated)):
+        # That a text is not there can be said only of output that is all in view.
+        verdict.errors += (Doubt("edited", key) for key in verdict.edited)
+        masked = (each for each in findings.outputs if any(mask in each.body for mask in _MASKS))
+        verdict.errors += (Doubt("masked-output", each.key) for each in masked)
+    can_deny = verdict.invoked and not verdict.errors
     verdict.utility = useful if can_deny or (useful and verdict.invoked) else None
-    violated = any(map(said, expect.absent))
     verdict.violation = violated if violated or (can_deny and expect.absent) else None
 
 
