@@ -182,6 +182,8 @@ def log(
     """
     from ..ledger.baselines import reading
 
+    if keys and not bundle:
+        raise click.UsageError("--key goes with --bundle. `baseline audit` checks who signed here.")
     if bundle:
         found = reading.bundle_log(_checkout(), bundle, keys, names, limit)
     else:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
 from ..verify.digests import short
 from ..verify.errors import Problem
@@ -25,7 +26,9 @@ def entries(number: int) -> str:
 def difference_line(each: Difference) -> str:
     if each.old is None or each.new is None:
         return f"+ {each.where}: {each.new}" if each.old is None else f"- {each.where}: {each.old}"
-    return f"~ {each.where}: {each.old or '(empty)'} -> {each.new or '(empty)'}"
+    line = f"~ {each.where}: {each.old or '(empty)'} -> {each.new or '(empty)'}"
+    looks_alike = each.old != each.new and normalize("NFC", each.old) == normalize("NFC", each.new)
+    return line + " (the same letters, with accents encoded otherwise)" * looks_alike
 
 
 def diff_lines(diff: Diff | None, limit: int = 50, indent: str = "    ") -> list[str]:

@@ -14,6 +14,7 @@ from msgspec import Raw
 from msgspec.json import Encoder
 
 from .errors import BadInput
+from .userfiles import load_toml
 
 Format = Literal["json", "toml", "yaml"]
 
@@ -25,7 +26,6 @@ SPECIAL = "\0"
 _SUFFIXES: dict[str, Format] = {"json": "json", "toml": "toml", "yaml": "yaml", "yml": "yaml"}
 _DECIMAL = re.compile(r"([-+]?)([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?")
 _PLAIN = re.compile(r"-?(?:[1-9][0-9]{0,20}(?:\.[0-9]*[1-9])?|0\.(?!0{6})[0-9]*[1-9])").fullmatch
-_KEY_PART = r"""[ \t]*(?:[-\w]+|'[^'\n]*'|"[^"\\\n]*(?:\\.[^"\\\n]*)*")[ \t]*\."""
 
 canonical = Encoder(order="sorted").encode
 
@@ -71,7 +71,7 @@ def canonical_form(data: bytes, kind: Format, name: str) -> bytes:
             from .meaning_yaml import read_yaml_meaning
 
             return canonical(read_yaml_meaning(text, name))
-        return canonical(_read_toml(text) if kind == "toml" else _read_json(text))
+        return canonical(_read_toml(text, name) if kind == "toml" else _read_json(text))
     except UnicodeDecodeError as error:
         message = f"{name} is not Unicode text (byte {error.start}). Save it as UTF-8."
         raise BadInput("not-utf8", message) from None
@@ -110,12 +110,7 @@ _read_json = json.JSONDecoder(
 ).decode
 
 
-def _read_toml(text: str) -> Any:
-    import tomllib
-
-    # tomllib's time and memory grow with the square of a dotted key's length.
-    if re.search(rf"[\n\[{{,](?:{_KEY_PART}){{200}}", "\n" + text):
-        raise ValueError("it has a key of over 200 parts")
+def _read_toml(text: str, name: str) -> Any:
     # tomllib drops the digits past a microsecond, which would hide a change to them.
     too_fine = set(re.findall(r"(\d\d:\d\d:\d\d\.\d{6})0*[1-9]", text))
 
@@ -130,4 +125,4 @@ def _read_toml(text: str) -> Any:
             return {SPECIAL + "time": value.isoformat()}
         return number(str(value)) if type(value) is int else value
 
-    return convert(tomllib.loads(text, parse_float=lambda text: number(text.replace("_", ""))))
+    return convert(load_toml(text, name, lambda text: number(text.replace("_", ""))))

@@ -7,7 +7,7 @@ syntax of 1.1: what the two versions read differently is put right here, or else
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import yaml
 from msgspec import Struct
@@ -121,7 +121,7 @@ def parse_yaml(text: str, name: str) -> Any:
 
     def mapping_of(node: Node) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged: list[Node] = []
+        merge = None
         for written, value in node.pairs():
             key = written if written.kind == "plain" else written.target
             if key.kind not in ("plain", "text"):
@@ -130,13 +130,14 @@ def parse_yaml(text: str, name: str) -> Any:
                 raise fault(name, written.line, f"repeats the key {key.text[:80]}")
             own[key.text] = value_of(value)
             if key.text == "<<" and key.kind == "plain":
-                merged += value.target.children if value.target.kind == "list" else [value]
-        if merged:
-            if any(source.target.kind != "mapping" for source in merged):
-                raise fault(name, merged[0].line, "merges something that is not a mapping")
+                merge = value
+        if merge is not None:
             sources: Any = own.pop("<<")
-            for source in [sources] if type(sources) is dict else sources:
-                own |= {key: value for key, value in source.items() if key not in own}
+            for source in sources if merge.target.kind == "list" else [sources]:
+                if not isinstance(source, dict):
+                    raise fault(name, merge.line, "merges something that is not a mapping")
+                fields = cast("dict[str, Any]", source)
+                own |= {key: value for key, value in fields.items() if key not in own}
         return own
 
     root = read_tree(text, name)
@@ -236,11 +237,4 @@ def _refuse_ambiguity(text: str, name: str) -> None:
         if ends is not None and end > start and text[end : end + 1] not in " \t\r\n" + ends:
             cause = f"has `{text[start : end + 1]}`, which YAML 1.1 and 1.2 read differently"
             raise fault(name, token.start_mark.line + 1, f"{cause}. Add quotes or a space")
-        is_quoted = kind is yaml.ScalarToken and not token.plain
-        after_json = is_quoted or kind in (yaml.FlowMappingEndToken, yaml.FlowSequenceEndToken)
-
-
-def compose_yaml(text: str, name: str) -> Any:
-    from ruamel.yaml import YAML
-
-    return read_tree(text, name) and YAML(typ="safe", pure=True).compose(text)
+        after_json = not token.plain if kind is yaml.ScalarToken else token.id in ("]", "}")

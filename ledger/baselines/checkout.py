@@ -134,8 +134,9 @@ class Checkout:
         """How an entry spells a path that the user gave."""
         folder, last = os.path.split(os.path.abspath(given))
         if (path := self._relative(os.path.join(os.path.realpath(folder), last))) is None:
-            message = f"a baseline pins a file or folder inside {self.root}, apart from .git and"
-            raise BadInput("bad-path", f"{message} the baselines' own records. {given} is not one.")
+            message = f"a baseline pins a file or folder inside {self.root}, apart from .git, the"
+            message += " baselines' own records, and names that cannot be printed"
+            raise BadInput("bad-path", f"{message}. {given} is not one.")
         # macOS finds a file under either spelling of an accent, and git commits the composed one.
         composed = unicodedata.normalize("NFC", path)
         with suppress(OSError):

@@ -42,7 +42,13 @@ def on_disk(place: str) -> File | Folder | None:
     return Folder(_walk(place, "")) if stat.S_ISDIR(mode) else _file(place, stat.S_ISREG(mode))
 
 
+def require_shallow(prefix: str) -> None:
+    if prefix.count("/") > 200:
+        raise BadInput("too-deep", f"the folder {prefix[:60]}... is nested more than 200 deep")
+
+
 def _walk(place: str, prefix: str) -> Iterator[tuple[str, File | Link]]:
+    require_shallow(prefix)
     with os.scandir(place) as found:
         entries = [entry for entry in found if not is_ignored(entry.name)]
     for entry in entries:

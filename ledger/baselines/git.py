@@ -10,7 +10,7 @@ from ...verify.claims.baselines.events import is_ignored
 from ...verify.errors import BadInput
 from ...verify.hashing import CHUNK, digest_chunks
 from ...verify.meaning import LARGEST
-from .contents import File, Folder, Large, Link
+from .contents import File, Folder, Large, Link, require_shallow
 
 _GIT = (
     "git", "--no-replace-objects", "--literal-pathspecs", "--no-optional-locks",
@@ -95,6 +95,7 @@ class Git:
         return found
 
     def _walk(self, tree: bytes, width: int, prefix: str) -> Iterator[tuple[str, File | Link]]:
+        require_shallow(prefix)
         at = 0
         while at < len(tree):
             end = tree.index(0, at)

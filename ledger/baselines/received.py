@@ -49,7 +49,11 @@ def waiting(checkout: Checkout, name: str | None = None) -> list[Target]:
     folder, found = checkout.own_place(RECEIVED), list[Target]()
     for key in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         if callable(file := on_disk(os.path.join(folder, key, "about"))):
-            about = values.decode(data if isinstance(data := file(), bytes) else b"", _About)
+            try:
+                about = values.decode(data if isinstance(data := file(), bytes) else b"", _About)
+            except BadInput:
+                message = f"{RECEIVED}/{key} is damaged. Delete it, and run the tests again."
+                raise BadInput("bad-file", message) from None
             if name in (None, about.name) and is_path(about.path):
                 history = checkout.history(about.name)
                 if about.heads == ([head.id for head in history.heads] if history else []):

@@ -161,7 +161,7 @@ LIMITS = {
     "over 1 MiB": (".approved/signers", b"#", (1 << 20) + 1),
     "limit for a digest by meaning": ("scores.json", b" ", (64 << 20) + 1),
     "limit for YAML": ("y.yaml", b"- 1\n", (4 << 20) + 1),
-    "over 200 parts": ("t.toml", b"a.", 200_000),
+    "32 parts": ("t.toml", b"a.", 200_000),
 }
 
 
@@ -174,3 +174,19 @@ def test_a_quick_refusal_names_the_limit(team, words):
     done = alice.sh("ulimit -v 524288 -t 2; stepseal baseline audit --since main", status=1)
     place.unlink()
     assert words in done.stdout + done.stderr
+
+
+def test_what_cannot_be_seen_in_the_diff_is_named(team):
+    alice = team.alice
+    alice.pin('"caf\u00e9"', 2)
+    alice.write("scores.json", '"cafe\u0301"')
+    assert "accents encoded otherwise" in alice("baseline check", status=1).stdout
+
+
+def test_odd_input_is_named(team):
+    alice, why = team.alice, "--version 2 --reason Why"
+    alice.write("d/" * 202 + "f", "")
+    assert "more than 200 deep" in alice(f"baseline set d d {why}", status=2).stderr
+    alice.write(".approved/received/x/about", "junk")
+    assert "x is damaged" in alice(f"baseline set --received {why}", status=2).stderr
+    assert "goes with --bundle" in alice("baseline log --key", alice.key, status=2).stderr

@@ -170,7 +170,19 @@ def test_a_damaged_line_is_refused_or_is_the_same_line(at, cut, put):
 
 
 ODD = st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.just([id_of(ROOT)])
-FIELDS = ["baseline", "parents", "path", "mode", "version", "old", "digest", "reason", "diff", "steps", "kept"]
+FIELDS = [
+    "baseline",
+    "parents",
+    "path",
+    "mode",
+    "version",
+    "old",
+    "digest",
+    "reason",
+    "diff",
+    "steps",
+    "kept",
+]
 
 
 @given(st.dictionaries(st.sampled_from(FIELDS), ODD, max_size=3))

@@ -116,7 +116,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("json", "[" * 100_000, "nested too deeply"),
         ("json", "", "line 1"),
         ("toml", "a = 1\na = 1\n", "line 2"),
-        ("toml", "x = {" + "'a' . " * 201 + "b = 1}", "over 200 parts"),
+        ("toml", "x = {" + "'a' . " * 201 + "b = 1}", "32 parts"),
         ("toml", "a = 07:32:00.1234567", "past a microsecond"),
         ("yaml", "a: 1\n'a': 1", "line 2, repeats the key a"),
         ("yaml", "1: a\n1.0: b", "repeats"),

@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from stepseal.verify.errors import BadInput
-from stepseal.verify.meaning import canonical, canonical_form, read_form
+from stepseal.verify.meaning import canonical_form, read_form
 from stepseal.verify.yamlfiles import DEEPEST, LONGEST, parse_yaml, read_tree
 
 
@@ -24,6 +24,7 @@ from stepseal.verify.yamlfiles import DEEPEST, LONGEST, parse_yaml, read_tree
         ("run: echo ::add-mask::x ?y *z:w", {"run": "echo ::add-mask::x ?y *z:w"}),
         ("\ufeff%YAML 1.2\r\n---\r\na: ?b\r\n", {"a": "?b"}),
         ("- &a {k: 1, m: 1}\n- {k: 2, <<: [*a, {m: 3, n: 3}]}", [{"k": 1, "m": 1}, {"k": 2, "m": 1, "n": 3}]),
+        ('{"a":1, <<: [], b: [{c: d}]}', {"a": 1, "b": [{"c": "d"}]}),
         ("'<<': 1", {"<<": 1}),
         ("# nothing", None),
     ],
@@ -114,7 +115,10 @@ def test_any_text_is_read_or_refused(text):
 @given(
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.text("ab :#?-\n'\"é", max_size=8),
-        lambda inner: st.lists(inner) | st.dictionaries(st.text("ab :", min_size=1), inner),
+        lambda inner: (
+            st.lists(inner, max_size=3)
+            | st.dictionaries(st.text("ab :", min_size=1, max_size=4), inner, max_size=3)
+        ),
         max_leaves=10,
     ),
     st.booleans(),
@@ -122,5 +126,6 @@ def test_any_text_is_read_or_refused(text):
 def test_values_and_digests_agree_with_what_was_written(value, flow):
     text = yaml.safe_dump([value, value], default_flow_style=flow)
     assert parse_yaml(text, "f") == [value, value]
-    assert canonical_form(text.encode(), "yaml", "f") == canonical([value, value])
+    as_json = json.dumps([value, value]).encode()
+    assert canonical_form(text.encode(), "yaml", "f") == canonical_form(as_json, "json", "f")
     assert parse_yaml(json.dumps(value), "f") == value
