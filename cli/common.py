@@ -31,6 +31,9 @@ class Command(click.Command):
         valued = {
             o for p in self.params if isinstance(p, click.Option) and not p.is_flag for o in p.opts
         }
+        # click lets the last one win, and a second `--require` would silently drop the first.
+        single = {o: p for p in self.params if not p.multiple for o in p.opts if o in valued}
+        given: set[click.Parameter] = set()
         spread: list[str] = []
         repeating, is_value = None, False
         for at, word in enumerate(args):
@@ -38,6 +41,10 @@ class Command(click.Command):
                 is_value = False
             elif word.startswith("-") and word != "--":
                 repeating, is_value = word if word in greedy else None, word in valued
+                if option := single.get(word.partition("=")[0]):
+                    if option in given and not ctx.resilient_parsing:
+                        raise click.UsageError(f"Give {option.opts[-1]} only once.", ctx)
+                    given.add(option)
             elif word == "--" or not (repeating or ctx.allow_interspersed_args):
                 spread += args[at:]
                 break

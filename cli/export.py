@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 
 import click
@@ -99,7 +100,8 @@ def export_command(
     if baselines and dry_run:
         from ..ledger.baselines.exporting import rehearsal
 
-        project = click.get_current_context().with_resource(rehearsal())
+        alone = not (paths or steps or everything or since)
+        project = click.get_current_context().with_resource(rehearsal(alone=alone))
     else:
         project = open_project(create=bool(baselines))
     result = exporter.export(
@@ -125,7 +127,10 @@ def export_lines(result: exporter.Export, output: str) -> Iterator[str]:
         size = console.human_size(sum(file.size for file in result.files))
         verb = "leaves" if result.output else "would leave"
         yield f"Data that {verb} this machine ({size}), besides commands and logs:"
-        yield from console.some([file.path for file in result.files], 20)
+        versions = Counter(file.path for file in result.files)
+        yield from console.some(
+            [path + (f" ({n} versions)" if n > 1 else "") for path, n in versions.items()], 20
+        )
     yield from omission_lines(result.omitted)
     yield from trail_end_lines(result.sources, result.incomplete)
     if result.readers_left_out:
@@ -135,7 +140,7 @@ def export_lines(result: exporter.Export, output: str) -> Iterator[str]:
         keys = " ".join(f"--key {key}" for key in result.signers)
         yield ""
         yield "Cover note:"
-        yield f"  The attached bundle holds {about} and what it came from. My key's fingerprint is"
+        yield f"  The attached bundle holds {about}, with the steps behind. My key's fingerprint is"
         yield f"  {result.signers[0]}. Confirm it with me by another channel, then run:"
         yield f"    stepseal verify {shlex.quote(os.path.basename(output))} {keys}"
         if result.signers[1:]:

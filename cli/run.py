@@ -129,6 +129,8 @@ def _conclude(step: "Step") -> int:
         )
     if end.missing or end.error or end.status == "timed_out":
         console.tell(f"Recorded {step.stream.label}: {describe_end(step)}.")
+        if end.exit_code == 127 and not {" ", "="}.isdisjoint(step.started.argv[0]):
+            console.tell("No shell reads the command. For one, write: run -- sh -c 'COMMAND'")
     elif os.isatty(2):
         read, wrote = len(step.inputs), len(step.outputs)
         files = f"{console.count(read, 'input')}, {console.count(wrote, 'output')}"

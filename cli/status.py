@@ -32,7 +32,7 @@ def _status_lines(artifacts: list[status.ArtifactStatus]) -> Iterator[str]:
     states = Counter(artifact.state for artifact in artifacts)
     yield (
         ", ".join(f"{number:,} {state}" for state, number in states.items())
-        or "Nothing is recorded yet."
+        or "No result is recorded here yet."
     )
 
 

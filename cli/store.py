@@ -62,9 +62,9 @@ def _age(
 ) -> timedelta | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"([0-9]{1,5}) ?([hdw]?)", text)):
+    if not (match := re.fullmatch(r"([0-9]{1,5}) ?([hdw])", text)):
         raise click.BadParameter("give hours, days or weeks, such as 12h, 90d or 6w.")
-    return timedelta(hours=min(int(match[1]) * {"h": 1, "w": 168}.get(match[2], 24), 10**7))
+    return timedelta(hours=min(int(match[1]) * {"h": 1, "d": 24, "w": 168}[match[2]], 10**7))
 
 
 @command("forget", "stepseal forget patients.csv\nstepseal forget --older-than 90d")

@@ -8,6 +8,7 @@ from ..ledger import queries
 from ..ledger.status import subject_now
 from ..verify.claims.exports import Subject
 from ..verify.claims.lineage import Edge, Key, Trail, sources, step_of, trace
+from ..verify.claims.steps import Output
 from ..verify.digests import short
 from ..verify.events import Stream
 from ..verify.evidence import Evidence
@@ -71,12 +72,24 @@ Node = Key | tuple[str, str | None, str]
 """A stream, or a version of a path as one consumer saw it."""
 
 
+def _remark(output: Output) -> str:
+    if output.untouched and output.untouched == output.digest:
+        return "found it there"
+    return "wrote it, maybe not alone" if output.uncertain else ""
+
+
 class _Graph:
     def __init__(self, evidence: Evidence, trail: Trail, subjects: Sequence[Subject]) -> None:
         self.labels: dict[Node, str] = {}
         self.above: dict[Node, dict[Node, str]] = {}
         """What each node rests on, and how that is known."""
         self.roots: list[Node] = []
+        self._remarks = {
+            (step.stream.key, output.path): remark
+            for step in trail.steps
+            for output in step.outputs
+            if step.started.kind != "source" and (remark := _remark(output))
+        }
         edges: dict[Key, list[Edge]] = {}
         for edge in trail.edges:
             edges.setdefault(edge.consumer.key, []).append(edge)
@@ -85,14 +98,16 @@ class _Graph:
         for subject in subjects:
             makers = [found[0].key for ref in subject.events if (found := evidence.find(ref))]
             if subject.artifact:
-                self.roots.append(self._file(subject.name, subject.artifact.digest, makers))
+                self.roots.append(node := self._file(subject.name, subject.artifact.digest, makers))
+                if subject.inferred:
+                    self.above[node] = dict.fromkeys(makers, "inferred")
             else:
                 self.roots += makers
 
     def _file(self, path: str, digest: str | None, makers: list[Key]) -> Node:
         node = (path, digest, "".join(sorted(key[1] for key in makers)))
         self.labels[node] = f"{path} ({short(digest)}{'' if makers else ', source'})"
-        self.above[node] = dict.fromkeys(makers, "")
+        self.above[node] = {key: self._remarks.get((key, path), "") for key in makers}
         return node
 
     def _add_stream(self, evidence: Evidence, stream: Stream, edges: list[Edge]) -> None:

@@ -131,6 +131,10 @@ _opened: dict[str, SigningKey] = {}
 
 def signing_key() -> SigningKey:
     """The key that signs. The first call ever creates it."""
+    if os.environ.get("STEPSEAL_KEY", withheld.get("STEPSEAL_KEY")) == "":
+        # That is what CI gives for a secret that is missing, and another key must not stand in.
+        message = "STEPSEAL_KEY is set, but empty. Give it the private key's text, or unset it."
+        raise BadInput("bad-key", message)
     if (found := _key_text()) is None:
         make_config_folder()
         with locked(config_path("lock")):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..verify import values
 from ..verify.claims.lineage import has_read
-from ..verify.claims.steps import INFERENCE_BYTES
+from ..verify.claims.steps import INFERENCE_BYTES, Input
 from ..verify.digests import hex_of, is_folder
 from ..verify.events import Artifact, Event, Ref
 from ..verify.evidence import Evidence
@@ -138,10 +138,17 @@ def latest_record(
     """
     sql = "SELECT seen FROM versions WHERE path = ? AND substr(digest, 8) LIKE ? ORDER BY seen DESC"
     places = [row[0] for row in ledger.db.rows(sql, path, f"{digest or ''}%")]
+    is_imported = any(n < 0 for n in places)
     for holder in [path, *parents(path), "."] if reads else ():
         places += (row[0] for row in ledger.db.rows("SELECT n FROM reads WHERE path = ?", holder))
     for found in _newest_first(ledger, places):
         for artifact in found.body.artifacts() if found.body else ():
+            # Reading a co-author's version does not put it ahead of their later ones.
+            makers = (
+                {ref.ledger for ref in artifact.producers} if isinstance(artifact, Input) else ()
+            )
+            if is_imported and makers and found.ledger not in makers:
+                continue
             version = part_of(ledger, artifact, path)
             if version and version.digest and hex_of(version.digest).startswith(digest or ""):
                 return version

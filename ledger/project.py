@@ -67,13 +67,15 @@ class Project:
     ) -> Self:
         """The project around `start`. Writers pass `create`, and get one if there is none."""
         root, store = locate(start)
-        if create:
-            store = _move_under_git(root, store, tell)
+        store = _move_under_git(root, store, tell)
         if not exists(store):
             if not create:
                 message = f"nothing is recorded in {root} yet. Start with: stepseal run -- COMMAND"
                 raise BadInput("no-project", message)
             _create_and_say(root, store, anywhere, tell)
+        elif create and not has_key():
+            signing_key()
+            tell(f"Made a signing key, {key_file()}. Your recipients do not know it yet.")
         try:
             project = cls(root, store, None, tell, writer=create and not anywhere)
         except FileNotFoundError:
@@ -188,7 +190,10 @@ def _line_of(path: str) -> str:
 
 def locate(start: PathLike | None = None) -> tuple[str, str]:
     """The root and the store that belong to `start`, whether or not the store exists."""
-    here = os.path.realpath(start or os.getcwd())
+    try:
+        here = os.path.realpath(start or os.getcwd())
+    except FileNotFoundError:
+        raise BadInput("no-folder", "the working folder was deleted. Change to another.") from None
     chosen = os.environ.get("STEPSEAL_DIR") and os.path.abspath(os.environ["STEPSEAL_DIR"])
     for folder in [here, *parents(here.replace(os.sep, "/")), os.sep]:
         own = os.path.join(folder, ".stepseal")
@@ -206,7 +211,7 @@ def _move_under_git(root: str, store: str, tell: Tell) -> str:
     target = git_store(root) if store == os.path.join(root, ".stepseal") else None
     if target is None or os.path.exists(target) or os.environ.get("STEPSEAL_DIR"):
         return store
-    if other_home(store) or _has_parcels(store):
+    if other_home(store) or _has_parcels(store) or not os.access(store, os.W_OK):
         return store
     with suppress(OSError):
         if (alone := lock(os.path.join(store, "in-use"), wait=False)) is not None:

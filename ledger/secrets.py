@@ -21,11 +21,15 @@ _ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "apikey", "ac
 _POINTERS = {"file", "path", "dir", "sock", "url", "uri", "id", "name", "type", "method"}
 _CREDENTIAL_FILES = {
     ".env", ".envrc", ".netrc", "_netrc", ".pgpass", ".pypirc", ".npmrc", ".git-credentials",
-    ".Renviron", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+    ".Renviron", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "secrets.json", "secrets.toml",
+    "secrets.yaml", "credentials.json", "kaggle.json",
 }  # fmt: skip
 _KEY_STORES = (".env", ".p12", ".pfx", ".keytab")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
+_AWS_SECRET = (
+    rb"(?i)secret_access_key[\"']? ?[=:] ?[\"']?(?![\w+/]*EXAMPLE)[A-Z0-9+/]{40}(?![\w+/])"
+)
 # Each shape has a literal that is quick to look for before its pattern runs.
 _SHAPES = {
     b"gh": ("GitHub token", rb"gh(?<!\wgh)[pousr]_[A-Za-z0-9]{36,255}"),
@@ -35,6 +39,11 @@ _SHAPES = {
         "AWS key",
         rb"AKIA(?<![\w+/]AKIA)(?=[A-Z]{0,15}[2-7])(?!.{9}EXAMPLE)[A-Z2-7]{16}(?![\w+/])",
     ),
+    b"ecret_access_key": ("AWS key", _AWS_SECRET),
+    b"ECRET_ACCESS_KEY": ("AWS key", _AWS_SECRET),
+    b"GOCSPX-": ("Google client secret", rb"GOCSPX-[\w-]{28}"),
+    b"sig=": ("signed URL", rb"(?<=[?&]sig=)[\w%+/=]{40,200}"),
+    b"ignature=": ("signed URL", rb"(?<=[?&]X-)(?:Amz|Goog)-Signature=[0-9a-f]{64,1024}"),
     b"xox": ("Slack token", rb"xox[abprs]-[0-9]{6,20}-[A-Za-z0-9-]{10,255}"),
     b"sk-": (
         "API key",
@@ -64,6 +73,8 @@ _URL_PASSWORD = (
 _VALUE = r"""(?!-)("[^"]*"|'[^']*'|[^\s;&|"']+)"""
 _PAIR = r"""((?<![\w-])-[\w-]+[= ]+|\b[\w-]+=|\b[\w-]+["']?: *(?:(?i:bearer|basic|token) )?)"""
 _LOGIN = r"""((?:^|\s)(?:-u|--user)[ =]['"]?[^\s:]+:)(?!\d+(?:\s|$))([^\s"']+)"""
+# Programs whose `-p` gives a password.
+_DASH_P = r"""(\b(?:mysql\w*|mariadb[\w-]*)\b[^;&|]*? -p|\bsshpass +-p *)([^\s;&|]+)"""
 _ENV_FILES = (".env", ".env.local", ".envrc", ".Renviron")
 
 
@@ -180,7 +191,15 @@ class Redactor:
     def command(self, argv: Sequence[str]) -> list[str]:
         """Mask a command. Its secret arguments are then masked in its logs too."""
         masked: list[str] = []
+        line = " ".join(argv)
+        dash_p = [value for _, value in re.findall(_DASH_P, line)] if " -p" in line else []
         for before, argument in zip(["", *argv], argv, strict=False):
+            for value in dash_p:
+                if before == "-p" and argument == value:
+                    argument = self._hide(value)
+                elif "-p" in argument:
+                    pattern = rf"((?<!\S)-p *)({re.escape(value)})"
+                    argument = re.sub(pattern, self._hide_value, argument)
             if before[:1] == "-" and "=" not in before and _is_secret_option(before):
                 argument = argument if argument[:1] == "-" else self._hide(argument)
             elif before in ("-u", "--user"):

@@ -51,10 +51,8 @@ def status(project: Project, paths: Iterable[PathLike] = ()) -> list[ArtifactSta
     freshness = Freshness(ledger, ledger.id, workspace)
     names = [project.name(path) for path in paths]
     if not names:
-        rows = ledger.db.rows(
-            "SELECT DISTINCT path FROM versions WHERE top AND seen >= 0 ORDER BY path"
-        )
-        names = [path for (path,) in rows]
+        sql = "SELECT path, max(seen) >= 0 FROM versions WHERE top GROUP BY path ORDER BY path"
+        names = [path for path, own in ledger.db.rows(sql) if own or _is_here(workspace, path)]
     found: list[ArtifactStatus] = []
     for path in names:
         if (version := workspace.version(path)) is None:
@@ -70,6 +68,12 @@ def status(project: Project, paths: Iterable[PathLike] = ()) -> list[ArtifactSta
             found.append(ArtifactStatus(path, "missing", [f"{path} is gone"]))
     workspace.scanner.remember()
     return found
+
+
+def _is_here(workspace: Workspace, path: str) -> bool:
+    """Another ledger's result counts once it was restored."""
+    version = None if is_outside(path) or not workspace.now(path) else workspace.version(path)
+    return version is not None and not version.differences
 
 
 def waive(project: Project, result: PathLike, inputs: Iterable[PathLike], reason: str) -> Waiver:

@@ -33,9 +33,14 @@ class Tree:
 
     def _compute(self, start: int, end: int) -> bytes:
         width = end - start
-        if width < BLOCK:
-            return merkle.root_of(merkle.leaf_hashes(map(bytes.fromhex, self._ids(start, end))))
-        if width & (width - 1):
+        if width == 1:  # Proofs ask for many neighbours, so the whole block is read.
+            first = start - start % BLOCK
+            leaves = merkle.leaf_hashes(map(bytes.fromhex, self._ids(first, first + BLOCK)))
+            self._known.update(((at, at + 1), leaf) for at, leaf in enumerate(leaves, first))
+            if start - first >= len(leaves):
+                raise Refusal("store-damaged", "an event is missing. Run: stepseal audit")
+            return leaves[start - first]
+        if width < BLOCK or width & (width - 1):
             middle = merkle.split(start, end)
             return merkle.node_hash(self.subtree(start, middle), self.subtree(middle, end))
         return _node(self.db, width.bit_length() - 1, start // width)

@@ -6,7 +6,7 @@ from ..ledger.liveness import close_dead_steps
 from ..ledger.producers import latest_record, origin_of
 from ..ledger.project import PathLike, Project
 from ..verify.claims.lineage import step_of
-from ..verify.claims.steps import Input, Output, Step, StepFinished, StepStarted
+from ..verify.claims.steps import Input, Output, Step, StepFinished, StepStarted, describe_end
 from ..verify.digests import is_folder
 from ..verify.errors import BadInput
 from ..verify.events import Artifact
@@ -39,6 +39,8 @@ def add(
     outputs = [
         Output.of(a, "declared", None if used or a.path in earlier else a.digest) for a in made
     ]
+    for output in (output for output in outputs if output.untouched):
+        _tell_of_failure(project, output)
     kind = "manual" if read else "source"
     label = recording.redactor.text(name or made[0].path + (", ..." if made[1:] else ""))
     started = StepStarted(label, kind, git=state, platform=context.platform())
@@ -48,6 +50,17 @@ def add(
         recording.append([started, *read_events(read), *wrote_events(outputs), finished])
     recording.scanner.tell_unkept()
     return step_from(recording.events)
+
+
+def _tell_of_failure(project: Project, artifact: Artifact) -> None:
+    ledger = project.ledger
+    if not is_folder(artifact.digest):
+        for found in filter(None, map(ledger.find, origin_of(ledger, artifact).producers)):
+            if (step := step_of(found[0], ledger)) and step.status != "succeeded":
+                project.tell(
+                    f"{artifact.path} stays with {step.stream.label}, which made it, and "
+                    f"{describe_end(step)}. What rests on it will not verify."
+                )
 
 
 def _capture(recording: Recording, names: list[str]) -> list[Artifact]:

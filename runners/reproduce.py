@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory, gettempdir
 
@@ -17,6 +17,7 @@ from ..ledger.scan import Scanner
 from ..ledger.secrets import Redactor
 from ..ledger.status import subject_now
 from ..ledger.unpack import Unpacker, entries_of
+from ..verify.claims.exports import Subject
 from ..verify.claims.lineage import Trail, trace
 from ..verify.claims.reproductions import Comparison, Reproduction, Rerun, is_reproduced
 from ..verify.claims.steps import Step, StepWrote, versions
@@ -53,7 +54,7 @@ def reproduce(
             TemporaryDirectory(prefix="stepseal-reproduce-", ignore_cleanup_errors=True)
         )
         replay = _Replay(project, evidence, chunks, os.path.realpath(scratch), sandbox)
-        result = replay.run(trail, ", ".join(subject.name for subject in subjects)[:200])
+        result = replay.run(trail, subjects)
     project.ledger.append([result])
     return result
 
@@ -74,8 +75,15 @@ class _Replay:
         self._workspace = Workspace(project)
         self._remade: dict[str, str] = {}
         self._paths: dict[str, str] = {}
+        self._needed: set[str] | None = None
+        """The digests that the subjects rest on. A log with a time in it is no difference."""
 
-    def run(self, trail: Trail, name: str) -> Reproduction:
+    def run(self, trail: Trail, subjects: Sequence[Subject]) -> Reproduction:
+        name = ", ".join(subject.name for subject in subjects)[:200]
+        if all(subject.artifact for subject in subjects):
+            used = [*(s.artifact for s in subjects), *(i for s in trail.steps for i in s.inputs)]
+            artifacts = {(each.path, each.digest): each for each in used if each}.values()
+            self._needed = {file[1] for each in artifacts for file in self.evidence.files(each)}
         runnable = [
             step for step in trail.steps if step.started.kind == "command" and step.started.argv
         ]
@@ -133,6 +141,8 @@ class _Replay:
             cause = ended.error or ended.signal_name or f"exit code {ended.exit_code}"
             rerun.error = Redactor().text(f"it ended with {cause}: {last.decode(errors='replace')}")
         rerun.outputs = self._compare(step, folder)
+        if rerun.diverged and step.gaps:
+            self.project.tell(f"It may need more than is recorded: {'; '.join(step.gaps[:3])}.")
         return rerun
 
     def _prepare(self, step: Step, folder: str) -> None:
@@ -147,6 +157,12 @@ class _Replay:
             if is_outside(path) and not self._is_boxed(step):
                 message = f"it works on {path}, outside the project, so it is not run again"
                 raise Refusal("outside", message)
+        for item in step.inputs if not self._is_boxed(step) else ():
+            if is_outside(item.path) and item.digest not in (
+                None,
+                self._workspace.digest(item.path),
+            ):
+                raise Refusal("input-absent", f"its input {item.path} has changed, or is gone")
         entries = {
             p: e
             for item in step.inputs
@@ -170,7 +186,8 @@ class _Replay:
         found: list[Comparison] = []
         for body in step.stream.all(StepWrote):
             for path, digest, _, written in versions(body, self.evidence):
-                if written and not is_outside(path):
+                is_needed = self._needed is None or digest in self._needed
+                if written and is_needed and not is_outside(path):
                     now = None
                     try:
                         place = confine(folder, native(path))

@@ -21,6 +21,10 @@ from .sandbox import Sandbox
 _LONGEST_SCRIPT = 1 << 20
 
 
+def _naming(folder: str) -> re.Pattern[str]:
+    return re.compile(re.escape(folder) + r"(?![\w.-])")
+
+
 class Stage:
     """`folder` holds the step's inputs. `own` says that the user signed the step."""
 
@@ -29,7 +33,6 @@ class Stage:
     ) -> None:
         self._project, self._step, self._folder = project, step, folder
         self._own, self._boxed = own, boxed
-        self._root = re.compile(re.escape(project.root) + r"(?![\w.-])")
 
     def run(self, evidence: Evidence, environments: str) -> Ended:
         started, folder, root = self._step.started, self._folder, self._project.root
@@ -87,11 +90,27 @@ class Stage:
 
         started = self._step.started
         program, *rest = (re.sub(r"\$\{(\w+)\}", unmask, native(word)) for word in started.argv)
+        if (root := self._recorded_root()) and not (self._own and os.path.exists(root)):
+            here = self._project.root
+            program, *rest = (_naming(root).sub(lambda _: here, word) for word in (program, *rest))
         staged = os.path.join(self._folder, native(started.cwd), program)
         at_home = os.path.join(self._project.place(started.cwd), program)
         if os.sep in program and not os.path.exists(staged) and not os.path.exists(at_home):
             program = os.path.basename(program)  # The sender's own path to it, such as a venv.
         return [program, *rest]
+
+    def _recorded_root(self) -> str | None:
+        """Where the project lay, if the command spells out the full path of one of its files."""
+        step, line = self._step, native(" ".join(self._step.started.argv))
+        paths = [a.path for a in (*step.inputs, *step.outputs)] if "/" in line else []
+        outside = [path for path in paths if is_outside(path)]
+        for word in re.findall(r"(?<![\w./-])/[^\s:;'\"<>|&]+", line):
+            is_system = word.startswith(("/usr/", "/bin/", "/etc/", "/dev/"))
+            if not is_system and not any(word.endswith(path.removeprefix("~")) for path in outside):
+                for path in sorted(paths, key=len, reverse=True):
+                    if word.endswith(tail := "/" + native(path)) and word != tail:
+                        return word.removesuffix(tail)
+        return None
 
     def _installations(self) -> Iterator[str]:
         """The environments inside the project, which are not among a step's inputs."""
@@ -125,5 +144,5 @@ class Stage:
                         )
         program = os.path.join(self._project.place(self._step.started.cwd), argv[0])
         installed = any(is_within(os.path.normpath(program), p) for p in self._installations())
-        moved = [self._root.sub(lambda _: self._folder, word) for word in argv]
+        moved = [_naming(root).sub(lambda _: self._folder, word) for word in argv]
         return [program, *moved[1:]] if installed else moved

@@ -119,6 +119,8 @@ class StepSandbox:
         for path in [*self._outputs, project.name_exactly(cwd)]:
             if is_outside(path):
                 raise Refusal("outside-workspace", f"{path} escapes the workspace {project.root}")
+        for path in self._outputs:
+            confine(project.root, native(path))
         self._stage = os.path.join(project.store, "running", recording.id + ".stage")
         try:
             readable = self._prepare([*recording.inputs, *named], project, cwd)

@@ -10,12 +10,13 @@ from msgspec import structs
 from ..ledger.producers import origin_of
 from ..ledger.scan import Scanner
 from ..ledger.walk import Look
+from ..verify.claims.freshness import has_changed
 from ..verify.claims.steps import Input, KnownBy, Output, StepFinished
 from ..verify.digests import is_folder, stored_as
 from ..verify.errors import BadInput
 from ..verify.events import Artifact
-from ..verify.listing import differences, encode_listing
-from ..verify.names import is_outside, is_within, join, parents
+from ..verify.listing import encode_listing
+from ..verify.names import is_outside, is_within, parents
 
 if TYPE_CHECKING:
     from .discovery.edges import Discovered
@@ -146,9 +147,7 @@ class Sides:
             now = self._scanner.capture(path, look, keep=False, on_record=False)
         except (OSError, BadInput):
             return True
-        if now.digest == item.digest or not (is_folder(now.digest) and is_folder(item.digest)):
-            return now.digest != item.digest
-        return self._folder_changed(item, now)
+        return has_changed(self._project.ledger, path, item.digest, now.digest, self._outputs)
 
     def _may_have_moved(self, item: Input, look: Look) -> bool:
         """Renaming a folder changes no stamp below it."""
@@ -156,17 +155,6 @@ class Sides:
             return False
         entries = self._project.ledger.listing(item.digest)
         return [entry.path for entry in entries] != [found[0] for found in look.found]
-
-    def _folder_changed(self, before: Artifact, now: Artifact) -> bool:
-        listings = (self._project.ledger.listing(each.digest or "") for each in (before, now))
-        for name, change in differences(*listings):
-            path = join(before.path, name)
-            # Python leaves these beside the code that it runs.
-            is_cache = "__pycache__/" in name or ".pytest_cache/" in name
-            holds_output = change == "removed" and any(is_within(o, path) for o in self._outputs)
-            if not (is_cache or holds_output or any(is_within(path, o) for o in self._outputs)):
-                return True
-        return False
 
     def settle_inputs(self, result: StepFinished, found: "Discovered | None") -> list[Input]:
         """The inputs that were not declared. Notes in `result` all that changed."""

@@ -1,11 +1,14 @@
 """What a recipient should know of a bundle, though it fails no check."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .bundle import Bundle
-from .claims.lineage import Trail, step_of
+from .claims.exports import Subject
+from .claims.lineage import Trail, read_besides, step_of, versions_behind
 from .claims.steps import StepWrote
 from .digests import is_folder
+from .events import family_of
+from .evidence import Evidence
 
 
 def bundle_notes(bundle: Bundle) -> Iterator[str]:
@@ -32,10 +35,26 @@ def bundle_notes(bundle: Bundle) -> Iterator[str]:
         )
 
 
+def mismatches(evidence: Evidence, subjects: Sequence[Subject]) -> Iterator[str]:
+    """Steps that go along as subjects, as tests do, but ran on another build."""
+    named = (evidence.find(ref) for each in subjects if not each.artifact for ref in each.events)
+    steps = [step for found in named if found and (step := step_of(found[0], evidence))]
+    for subject in [each for each in subjects if each.artifact] if steps else ():
+        behind, versions = versions_behind(subject, evidence)
+        for step in (step for step in steps if step.stream.key not in behind):
+            if paths := read_besides(step, versions, evidence):
+                yield (
+                    f"NOTE: {step.stream.label} says nothing of this {subject.name}. It read "
+                    f"another version of {', '.join(paths[:5])}."
+                )
+
+
 def trail_notes(bundle: Bundle, trail: Trail) -> Iterator[str]:
     for stream in trail.streams:
         if witness := getattr(stream.events[-1].body, "reported_by", None):
             yield f"The result of {stream.label} is as {witness} stated it."
+        if notes := getattr(family_of(stream.events[0].type), "notes", None):
+            yield from notes(stream)
     for step in trail.steps:
         label, end = step.stream.label, step.finished
         if step.started.kind == "manual":
@@ -47,4 +66,5 @@ def trail_notes(bundle: Bundle, trail: Trail) -> Iterator[str]:
     behind = {stream.key for stream in trail.streams}
     others = (step_of(stream, bundle) for stream in bundle.streams() if stream.key not in behind)
     if failed := [step.stream.label for step in others if step and step.status != "succeeded"]:
-        yield f"Not behind the subjects, {len(failed)} steps did not pass: {', '.join(failed[:5])}."
+        some = ", ".join(failed[:5])
+        yield f"Steps that did not pass, and are not behind the subjects ({len(failed)}): {some}."

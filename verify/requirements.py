@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from .bundle import Bundle
-from .claims.lineage import Trail, source_files, step_of, trace
+from .claims.lineage import Trail, read_besides, source_files, step_of, trace, versions_behind
 from .claims.steps import Step
 from .derivation import check_outcome
 from .digests import Digest
@@ -122,12 +122,14 @@ class Audit:
                 yield f"the inputs of {step.stream.label} are incomplete: {step.gaps[0]}"
         steps = [s for stream in self.bundle.streams() if (s := step_of(stream, self.bundle))]
         for required in wanted.steps:
-            pool = steps if required.reads_subject else self.trail.steps
+            pool = steps if required.reads_subject or self.paths else self.trail.steps
             fitting = [step for step in pool if self._fits(step, required)]
             if not fitting:
                 yield f"no step {required.name!r} that passed, as you describe it, is behind it"
             elif required.reads_subject:
                 yield from self._unread(fitting, required.name)
+            else:
+                yield from self._unrelated(fitting, required.name)
 
     def _fits(self, step: Step, required: RequiredStep) -> bool:
         if step.started.name != required.name or step.started.kind in ("source", "manual"):
@@ -150,6 +152,20 @@ class Audit:
         for artifact in self.paths:
             if any(digest not in read for _, digest, _ in self.bundle.files(artifact)):
                 yield f"no passing step {name!r} read this version of {artifact.path}"
+
+    def _unrelated(self, steps: list[Step], name: str) -> Iterator[str]:
+        """The sender can ship any passing step, the tests of another build too."""
+        for subject in (subject for subject in self.bundle.subjects if subject.artifact):
+            behind, versions = versions_behind(subject, self.bundle)
+            for step in steps:
+                read = (file for item in step.inputs for file in self.bundle.files(item))
+                shares = any(digest in versions.get(path, ()) for path, digest, _ in read)
+                if step.stream.key in behind or (
+                    shares and not read_besides(step, versions, self.bundle)
+                ):
+                    break
+            else:
+                yield f"no passing step {name!r} is behind {subject.name}, or read what is"
 
     def _sources(self, wanted: Requirements) -> Iterator[str]:
         if not wanted.sources:

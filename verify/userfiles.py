@@ -1,6 +1,8 @@
 """Reading the files that people write by hand."""
 
 import os
+import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,6 +10,8 @@ import msgspec
 from .errors import BadInput
 
 T = TypeVar("T")
+
+_DEEP_KEY = r"""(?:\.[ \t]*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}"""
 
 
 def as_text(data: bytes, name: str) -> str:
@@ -35,10 +39,17 @@ def shaped(value: Any, kind: type[T], name: str) -> T:
         raise BadInput("bad-file", f"{name}: {error}") from None
 
 
-def parse_toml(text: str, kind: type[T], name: str) -> T:
+def load_toml(text: str, name: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     import tomllib
 
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if re.search(_DEEP_KEY, text):
+        raise BadInput("bad-file", f"{name} has a dotted name over the limit of 32 parts")
     try:
-        return shaped(tomllib.loads(text), kind, name)
+        return tomllib.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         raise BadInput("bad-file", f"{name} is not valid TOML: {error}") from None
+
+
+def parse_toml(text: str, kind: type[T], name: str) -> T:
+    return shaped(load_toml(text, name), kind, name)

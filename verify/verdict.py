@@ -20,7 +20,7 @@ from .claims.freshness import Waiver
 from .claims.lineage import Source, Trail, sources, trace
 from .errors import Failed, Problem
 from .keys import fingerprint
-from .remarks import bundle_notes, trail_notes
+from .remarks import bundle_notes, mismatches, trail_notes
 from .supplied import Supplied, check_presence
 from .trust import Trust, check_signers
 
@@ -153,4 +153,5 @@ def _describe_trail(bundle: Bundle, trail: Trail, verdict: Verdict) -> None:
     verdict.steps = len(trail.steps)
     verdict.sources = sources(trail, bundle)
     verdict.incomplete = incomplete_steps(trail)
+    verdict.notes[:0] = mismatches(bundle, bundle.subjects) if bundle.export.whole is None else ()
     verdict.notes += trail_notes(bundle, trail)

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from ...verify.claims.lineage import Source, sources
 from ...verify.derivation import check_outcome, judge_stream
 from ...verify.errors import BadInput, Refusal
 from ...verify.keys import fingerprint
+from ...verify.remarks import mismatches
 from ...verify.verdict import Incomplete, incomplete_steps
 from ..liveness import close_dead_steps
 from ..present import Workspace
@@ -64,6 +65,8 @@ def export(
     timestamp: str | None = None,
 ) -> Export:
     """Write the subjects with all that they came from. With no `output`, only say what would go."""
+    if format not in get_args(Format):
+        raise BadInput("bad-option", f"the format is one of: {', '.join(get_args(Format))}")
     target = None if output is None else _checked_target(project, output, format)
     if format in ("in-toto", "prov") and (timestamp or since or including or excluding):
         raise BadInput(
@@ -166,6 +169,7 @@ def _warnings(shipment: Shipment) -> list[str]:
     problems = [p for found in judged.values() for p in found if p.check[0] == "C"]
     problems += check_outcome(selection.subjects, selection.trail, judged)
     found = [f"It will not verify: {p.where}: {p.message}." for p in problems]
+    found += () if selection.whole else mismatches(shipment, selection.subjects)
     freshness = Freshness(workspace.ledger, workspace.ledger.id, workspace)
     for subject in selection.subjects:
         if (artifact := subject.artifact) is None:

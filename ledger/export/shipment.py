@@ -199,7 +199,8 @@ def _matching(patterns: Sequence[str], named: list[tuple[str, str]], option: str
         matches = _matcher(pattern, option)
         hits = {digest for path, digest in named if matches(path)}
         if not hits and pattern != LOGS:
-            raise BadInput("no-match", f"{option} {pattern} matches nothing that this export names")
+            message = f"{option} {pattern} matches nothing that this export names."
+            raise BadInput("no-match", f"{message} Globs start at the project's root.")
         found |= hits
     return found
 

@@ -9,7 +9,7 @@ from ...verify.names import native
 from ..environment import language_of
 from .hook import stepseal_hook
 from .scope import Scope
-from .touches import Touches
+from .touches import TALKED, Touches
 
 
 def hook_variables(log: str, env: Mapping[str, str]) -> dict[str, str]:
@@ -50,7 +50,7 @@ def read_reports(data: bytes, owner: str = "", *, alone: bool = True) -> tuple[T
         elif action == "reader":
             touches.gap(unseen_reader(first))
         elif action == "connect":
-            touches.gap("it talked to a daemon or over the network")
+            touches.gap(TALKED)
         elif language_of(name := os.path.basename(first)) != "python":
             touches.gap(f"it ran {name}, whose files were not observed")
     return touches, pythons

@@ -18,11 +18,17 @@ _SYSTEM = (
 )  # fmt: skip
 _DATA_IN_SYSTEM = ("/dev/shm/", "/run/media/")
 _ENVIRONMENT_NAMES = {
-    "site-packages", "dist-packages", "node_modules", "renv", "__pycache__", ".cache",
+    "site-packages", "dist-packages", "node_modules", "renv", "__pycache__",
     ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".Rhistory", ".snakemake",
     ".git", ".hg", ".svn", ".gitignore", ".gitattributes", ".gitmodules", ".python-version",
     ".stepseal", IGNORE_FILE, "pyvenv.cfg",
 }  # fmt: skip
+# Libraries keep downloaded data sets and models among settings and caches.
+_DATA_ENDINGS = (
+    ".csv", ".tsv", ".parquet", ".arrow", ".feather", ".npy", ".npz", ".h5", ".hdf5", ".h5ad",
+    ".nc", ".fits", ".mat", ".rds", ".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".gguf",
+)  # fmt: skip
+_DATA_FOLDERS = ("/huggingface/hub/", "/.cache/pooch/", "/.keras/datasets/")
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "Meta/package.rds")
 
 
@@ -66,11 +72,14 @@ class Scope:
         )
 
     def is_environment(self, path: str) -> bool:
-        if not path.startswith(self._root):
-            if path.startswith(_SYSTEM) and not path.startswith(_DATA_IN_SYSTEM):
-                return True
-            if path.startswith(self._home_settings):
-                return True
+        if path.startswith(self._root):
+            is_cache = "/.cache/" in path[len(self._root) - 1 :]
+        elif path.startswith(_SYSTEM) and not path.startswith(_DATA_IN_SYSTEM):
+            return True
+        else:
+            is_cache = path.startswith(self._home_settings) or "/.cache/" in path
+        if is_cache and not _is_data(path):
+            return True
         folder, name = os.path.split(path)
         return (
             name in _ENVIRONMENT_NAMES or _is_bytecode(name) or self._is_environment_folder(folder)
@@ -80,7 +89,14 @@ class Scope:
         return path.startswith(self._root) and self._ignores(path[len(self._root) :])
 
     def skips(self, folder: str) -> bool:
+        if folder.endswith("/.cache"):
+            return True
         return self._is_environment_folder(folder) or self.is_ignored(folder + "/")
+
+
+def _is_data(path: str) -> bool:
+    kept = any(folder in path for folder in _DATA_FOLDERS) and "/.locks/" not in path
+    return kept or path.endswith(_DATA_ENDINGS)
 
 
 def source_of(path: str) -> str:

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from .touches import Touches
+from .touches import TALKED, Touches
 
 _CALLS = (
     "?open,openat,?openat2,?creat,execve,?execveat,?rename,?renameat,?renameat2,?unlink,unlinkat,"
@@ -96,7 +96,7 @@ class TraceReader:
         self._running: dict[bytes, str] = {}
         self._links: dict[str, str] = {}
         """Folders outside that were entered through a link, with their names in the project."""
-        self._listens = False
+        self._listens = self._connects_locally = False
 
     def read(self, log: str) -> Touches:
         with open(log, "rb") as lines:
@@ -105,6 +105,9 @@ class TraceReader:
                 self._parents[fork[3]] = fork[1], b"CLONE_FS" in fork[2]
             lines.seek(0)
             self._replay(lines)
+        # A step that listens is most likely talking to its own workers, even before they are up.
+        if self._connects_locally and not self._listens:
+            self._delegates(TALKED)
         if not self.touches.programs:
             self.touches.basis = "unobserved"
         return self.touches
@@ -230,9 +233,10 @@ class TraceReader:
         elif call == b"io_uring_setup":
             self._delegates("it used io_uring, which can open files unseen")
         elif not _HARMLESS_PEERS.search(arguments):
-            # A step that listens is most likely talking to its own workers.
-            if not (self._listens and _LOCAL_PEERS.search(arguments)):
-                self._delegates("it talked to a daemon or over the network")
+            if _LOCAL_PEERS.search(arguments):
+                self._connects_locally = True
+            else:
+                self._delegates(TALKED)
 
     def _delegates(self, gap: str) -> None:
         self.delegated = True

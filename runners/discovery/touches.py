@@ -2,6 +2,8 @@
 
 from ...verify.claims.steps import InputsKnown
 
+TALKED = "it talked to a daemon or over the network"
+
 
 class Touches:
     """All paths are absolute."""

@@ -35,7 +35,8 @@ def test_three_people(sent, alice, bob, person):
     bob("restore model")
     bob("run -n plot -i model -o fig -- sh -c 'wc model > fig'")
     assert names(bob.json("why fig")) == names(bob.json("impact raw")) == ["clean", "fit", "plot"]
-    assert bob.json("status")["artifacts"] == [{"path": "fig", "state": "fresh", "reasons": []}]
+    states = {each["path"]: each["state"] for each in bob.json("status")["artifacts"]}
+    assert states == {"fig": "fresh", "model": "fresh"}
     assert bob("export fig -o ../carol/fig.zip").stdout.count("--key") == 2
     assert (
         carol.json("verify fig.zip --key", bob.key, status=3)["problems"][0]["code"]
@@ -168,3 +169,15 @@ def test_names_survive_a_locale_that_is_not_utf8(alice, bob):
     bob.variables = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     bob("extract a.zip x --key", alice.key)
     assert (bob.folder / "x/café").read_text() == "x"
+
+
+def test_a_co_authors_later_version_is_the_one_restored(sent, alice, bob):
+    bob("import ../model.zip --key", alice.key)
+    bob("restore model")
+    alice("run -n fit -i clean -o model -- sh -c 'tac clean > model'")
+    alice("export model -o ../model.zip")
+    bob("run -i model -o fig -- cp model fig")
+    bob("import ../model.zip --key", alice.key)
+    bob("restore model")
+    assert (bob.folder / "model").read_bytes() == (alice.folder / "model").read_bytes()
+    assert "model was changed" in bob("status fig", status=1).stdout

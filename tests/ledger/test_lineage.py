@@ -256,3 +256,18 @@ def test_a_result_that_was_moved_into_an_added_folder_keeps_its_step(chain):
     shutil.move("c", "paper/figure")
     stepseal.add("paper")
     assert names("paper") == ["a", "b", "c"]
+
+
+def test_an_output_inside_an_input_folder_is_no_change_to_it(project):
+    Path("data").mkdir()
+    Path("data/in").write_text(RAW)
+    shell("sort data/in > data/out", "data", "data/out")
+    assert [found.state for found in stepseal.status()] == ["fresh"]
+    Path("data/more").touch()
+    assert [found.state for found in stepseal.status()] == ["stale"]
+
+
+def test_a_look_moves_the_store_out_of_git_cleans_reach(alice):
+    alice("run -n kept -o a -- touch a")
+    alice.sh("git init -q; stepseal status; git clean -fdxq")
+    assert alice.json("log")["steps"][0]["name"] == "kept"

@@ -193,6 +193,15 @@ def test_secret_looking_names():
             ['{"password": "abc"}', "https://h/?key=abcdefgh1"],
             ['{"password": "[masked]"}', "https://h/?key=[masked]"],
         ),
+        (["mysql", "-u", "me", "-phunter2", "db"], ["mysql", "-u", "me", "-p[masked]", "db"]),
+        (
+            ["sshpass", "-p", "pw", "ssh", "-p", "22"],
+            ["sshpass", "-p", "[masked]", "ssh", "-p", "22"],
+        ),
+        (["-c", "mysqldump -ppw db | cp -p a b"], ["-c", "mysqldump -p[masked] db | cp -p a b"]),
+        (["https://h/x?sv=1&sig=" + "a%2B" * 12], ["https://h/x?sv=1&sig=[masked signed URL]"]),
+        (["GOCSPX-" + "a" * 28], ["[masked Google client secret]"]),
+        (["mkdir", "-p", "out"], None),
         (["-u", "1000:1000", "sort -u a", "note: token count", "12:30"], None),
         (["https://me:p@ss@host/x"], ["https://me:[masked]@host/x"]),
         (

@@ -331,3 +331,47 @@ def test_a_lost_key_blocks_neither_verifying_nor_a_new_key(alice, bob):
     assert "key rotate" in bob("run -- true", status=125).stderr
     bob("key rotate")
     bob("run -- true")
+
+
+def test_the_tests_of_another_build_meet_no_requirement(project):
+    wanted = '[[steps]]\nname = "tests"\nreads_subject = false'
+
+    def release(source):
+        Path("app.py").write_text(source)
+        shell("rev app.py > app", "app.py", "app")
+        shell("rev app > app.pack", "app", "app.pack")
+
+    def judged():
+        warnings = stepseal.export("app.pack", "fig.zip", steps="tests").warnings
+        assert warnings == stepseal.verify_bundle("fig.zip").notes
+        return against(wanted), ["another version of app" in each for each in warnings]
+
+    release("first")
+    shell("true", "app", name="tests")
+    assert judged() == (set(), [])
+    release("second")
+    assert judged() == ({"steps"}, [True])
+    shell("true", ["app.py", "wanted.toml"], name="tests")
+    assert judged() == (set(), [])
+    shell("true", "wanted.toml", name="tests")
+    assert judged() == ({"steps"}, [])
+
+
+def test_a_second_requirements_file_does_not_replace_the_first(alice):
+    told = alice("verify a.zip --require a.toml --require=b.toml", status=2).stderr
+    assert "Give --require only once" in told
+
+
+def test_a_dotted_key_that_would_exhaust_memory_is_refused(alice):
+    alice.write("wanted.toml", "a." * 100_000 + "a = 1")
+    line = "ulimit -v 524288 -t 2; stepseal verify a.zip --require wanted.toml"
+    assert "over the limit" in alice.sh(line, status=2).stderr
+
+
+def test_no_other_key_stands_in_unsaid(alice):
+    alice("run -- true")
+    alice.variables["STEPSEAL_KEY"] = ""
+    assert "set, but empty" in alice("run -- true", status=125).stderr
+    alice.variables.clear()
+    shutil.rmtree(alice.home)
+    assert "Made a signing key" in alice("run -- true").stderr

@@ -158,9 +158,7 @@ def test_every_public_name_loads_and_heavy_libraries_do_not(alice):
     for line in ("run -- true", "verify a.zip"):
         imported = alice.sh(f"python -X importtime -m stepseal {line}").stderr
         assert not [
-            name
-            for name in ("sqlite_utils", "rich", "ruamel", "pandas")
-            if f" {name}\n" in imported
+            name for name in ("sqlite_utils", "rich", "yaml", "pandas") if f" {name}\n" in imported
         ]
     assert not [name for name in ("sqlite3", "subprocess", "socket") if f" {name}\n" in imported]
 

@@ -394,3 +394,21 @@ def test_work_in_a_linked_folder_keeps_the_projects_names(project, tmp_path):
 )
 def test_a_step_is_named_after_what_it_runs(argv, name):
     assert default_name(argv) == name
+
+
+@traced
+def test_a_data_set_in_a_cache_is_an_input(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    add_data("../.cache/sets/a.csv", "../.cache/fonts.json", ".cache/b.npz", ".cache/lock")
+    step = shell("cat ~/.cache/*/* ~/.cache/*.json .cache/* > all")
+    assert edges(step) == ([".cache/b.npz", "~/.cache/sets/a.csv"], ["all"])
+
+
+@traced
+def test_a_step_that_calls_its_own_worker_before_it_is_up_is_complete(project):
+    write(
+        own_py="import socket\nserver = socket.socket(); server.bind(('127.0.0.1', 0))\n"
+        "early = socket.socket(); early.setblocking(False); early.connect_ex(server.getsockname())\n"
+        "server.listen()"
+    )
+    assert not run("python", "own.py").gaps

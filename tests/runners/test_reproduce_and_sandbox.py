@@ -140,3 +140,25 @@ def test_folders_are_there_for_a_rerun_only_if_they_were_there_before(project):
 def test_a_sandboxed_step_cannot_claim_an_old_file(project):
     Path("out").write_text("old")
     assert shell("true", outputs="out", sandbox=True).finished.error == "it did not write out"
+
+
+def test_only_what_the_result_rests_on_is_compared(project):
+    Path("in").write_text(RAW)
+    shell("sort in > out; head -c 9 /dev/urandom > log", "in", ["out", "log"])
+    assert stepseal.reproduce("out").reproduced and not stepseal.reproduce("log").reproduced
+
+
+def test_a_changed_input_outside_the_project_is_named(project):
+    Path("../in").write_text(RAW)
+    shell("cp ../in out", "../in", "out")
+    Path("../in").write_text("changed")
+    (rerun,) = stepseal.reproduce("out").reruns
+    assert rerun.error.endswith("/in has changed, or is gone")
+
+
+@boxed
+def test_a_senders_full_paths_lead_into_the_scratch_folder(alice, bob):
+    alice.write("in", RAW)
+    alice.sh("stepseal run -i in -o out -- cp $PWD/in $PWD/out")
+    alice("export out -o ../bob/out.zip")
+    bob("reproduce out.zip --key", alice.key)

@@ -2,7 +2,8 @@
 
 A family's module may define `judge(stream, evidence) -> Iterable[Problem]`. `verify` calls it
 for each stream that holds one of the family's events. Problems under check C7 fail `claims`;
-those under O3 fail `outcome` if the stream is behind a subject.
+those under O3 fail `outcome` if the stream is behind a subject. It may also define
+`notes(stream) -> Iterable[str]`, for what a recipient should know of a stream that passes.
 """
 
 # The part of an event's type before the dot, and the module that defines it.

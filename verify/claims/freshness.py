@@ -1,14 +1,15 @@
 """Whether a result still follows from the files as they are now, and waivers that say it does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from ..digests import Digest
+from ..digests import Digest, is_folder
 from ..events import Artifact, Body, Ref, Stream
 from ..evidence import Evidence
-from ..names import is_within
+from ..listing import differences
+from ..names import is_within, join, parents
 from .lineage import Key, step_of
 from .steps import Input, Step, Sweep, describe_end
 
@@ -157,7 +158,8 @@ class Freshness:
         changed = end.changed if end else []
         found += (Cause("stale", f"{path} changed while {label} ran") for path in changed)
         found += (Cause("stale", self.present.describe(new), new) for new in self._added(step))
-        rewritten = {*(output.path for output in step.outputs), *(end.removed if end else ())}
+        made = {output.path for output in step.outputs}
+        rewritten = {*made, *(end.removed if end else ())}
         upstream: list[tuple[Input | None, list[Stream]]] = [
             (None, self._streams(step.started.after))
         ]
@@ -170,7 +172,7 @@ class Freshness:
                 now = self.present.digest(item.path)
                 if now is None and item.producers:  # A deleted intermediate is as last recorded.
                     now = self.present.last_digest(item.path) or item.digest
-                if now != item.digest:
+                if has_changed(self.evidence, item.path, item.digest, now, made):
                     change = Change(item.path, item.digest, now)
                     found.append(Cause("stale", self.present.describe(change), change))
                     continue
@@ -190,6 +192,23 @@ class Freshness:
         return [Change(path, None, self.present.digest(path)) for path in sorted(new)]
 
 
+def has_changed(
+    evidence: Evidence, path: str, old: str | None, new: str | None, outputs: Collection[str]
+) -> bool:
+    """Whether an input differs, apart from what its own step leaves in it."""
+    if old == new or not (old and new and is_folder(old) and is_folder(new)):
+        return old != new
+    for name, change in differences(evidence.listing(old), evidence.listing(new)):
+        inner = join(path, name)
+        # Python leaves these beside the code that it runs.
+        is_cache = "__pycache__/" in name or ".pytest_cache/" in name
+        is_made = any(holder in outputs for holder in (inner, *parents(inner)))
+        holds_output = change == "removed" and any(is_within(o, inner) for o in outputs)
+        if not (is_cache or is_made or holds_output):
+            return True
+    return False
+
+
 def _uncertain_outputs(step: Step) -> list[str]:
     return [output.path for output in step.outputs if output.uncertain]
 
@@ -202,5 +221,5 @@ def state_of(causes: Causes) -> Literal["fresh", "stale", "unknown"]:
 def reasons(causes: Causes) -> list[str]:
     return [
         cause.text + (f", by way of {' -> '.join(via)}" if via else "")
-        for cause, via in causes.items()
+        for cause, via in sorted(causes.items(), key=lambda pair: pair[0].state != "stale")
     ]

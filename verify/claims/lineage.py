@@ -211,6 +211,23 @@ def sources(trail: Trail, evidence: Evidence) -> list[Source]:
     return sorted(found | {Source(item.path, "withheld") for item in secret})
 
 
+def versions_behind(subject: Subject, evidence: Evidence) -> tuple[set[Key], dict[str, set[str]]]:
+    """The streams behind a file or folder, and the versions of each path that it rests on."""
+    trail = trace(evidence, subject.events)
+    artifacts = {(i.path, i.digest): i for step in trail.steps for i in step.inputs}
+    found: dict[str, set[str]] = {}
+    for artifact in filter(None, [*artifacts.values(), subject.artifact]):
+        for path, digest, _ in evidence.files(artifact):
+            found.setdefault(path, set()).add(digest)
+    return {stream.key for stream in trail.streams}, found
+
+
+def read_besides(step: Step, versions: dict[str, set[str]], evidence: Evidence) -> list[str]:
+    """The paths that `step` read in a version which is not among `versions`."""
+    read = (file for item in step.inputs for file in evidence.files(item))
+    return sorted({path for path, digest, _ in read if digest not in versions.get(path, [digest])})
+
+
 def latest_versions(streams: Iterable[Stream], ledger: str) -> list[Subject]:
     """The last recorded version of each path of one ledger, oldest first."""
     events = [event for stream in streams if stream.ledger == ledger for event in stream.events]
