@@ -3,6 +3,7 @@ import json
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import stepseal
@@ -177,6 +178,11 @@ def test_a_query_stays_text(server, ask):
     ask("ensembl", "../x?y", filters={"species": "mus_musculus"})
     assert server.requests[0][1]["query"] == "(a&size=1 #é) AND (organism_id:9606)"
     assert server.requests[1][0] == "/xrefs/symbol/mus_musculus/..%2Fx%3Fy"
+
+
+@given(st.text())
+def test_values_are_encoded_as_urllib_does(text):
+    assert paging._encoded({"q": text}) == urlencode({"q": text})
 
 
 def test_a_key_goes_to_its_own_service_only_and_is_never_recorded(

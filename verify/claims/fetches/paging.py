@@ -6,7 +6,6 @@ Like the records, they belong to normalisation version 1.
 import json
 import re
 from collections.abc import Callable, Generator, Mapping
-from urllib.parse import quote, unquote_plus, urlencode
 
 from msgspec import Struct
 
@@ -94,10 +93,20 @@ def _total(page: Page) -> int:
     return int(page.onward) if re.fullmatch(r"[0-9]{1,15}", page.onward) else 0
 
 
+def _escaped(text: str) -> str:
+    """Spelled out, since the format rests on it and the verifier imports nothing of the network."""
+    return re.sub(r"[^A-Za-z0-9_.~-]+", lambda run: f"%{run[0].encode().hex('%').upper()}", text)
+
+
+def _encoded(pairs: Mapping[str, object]) -> str:
+    joined = "&".join(f"{name}={_escaped(str(value))}" for name, value in pairs.items())
+    return joined.replace("%20", "+")
+
+
 def _segment(text: str) -> str:
     if not text.strip("."):
         raise BadInput("bad-query", f"{text!r} is not a name to look up")
-    return quote(text, safe="")
+    return _escaped(text)
 
 
 def _narrowed(query: Query, text: str, term: str) -> str:
@@ -108,15 +117,15 @@ def _narrowed(query: Query, text: str, term: str) -> str:
 def _uniprot(query: Query) -> Pager:
     fields = "accession,id,protein_name,organism_name,gene_names,length"
     asked = {"query": _narrowed(query, query.text, "({}:{})"), "format": "json", "fields": fields}
-    cursor: dict[str, str] = {}
+    cursor = ""
     while True:
-        _, headers = yield "/uniprotkb/search?" + urlencode({**asked, **cursor, "size": query.size})
+        _, headers = yield f"/uniprotkb/search?{_encoded(asked)}{cursor}&size={query.size}"
         if not (link := re.search(r'<([^<>]*)>; *rel="?next', headers.get("link", ""))):
             return
         # Only the cursor is taken, so that a page cannot send us to another host.
-        if not (given := re.search(r"[?&]cursor=([^&#]+)", link[1])):
+        if not (given := re.search(r"[?&](cursor=[A-Za-z0-9_.~%+/=-]+)", link[1])):
             raise Refusal("fetch-failed", "uniprot promises another page, but gives no cursor")
-        cursor = {"cursor": unquote_plus(given[1])}
+        cursor = f"&{given[1]}"
 
 
 def _pdb(query: Query) -> Pager:
@@ -132,7 +141,7 @@ def _pdb(query: Query) -> Pager:
             "request_options": {"paginate": {"start": start, "rows": query.size}},
         }
         text = json.dumps(request, separators=(",", ":"))
-        page, _ = yield "/rcsbsearch/v2/query?" + urlencode({"json": text})
+        page, _ = yield "/rcsbsearch/v2/query?" + _encoded({"json": text})
         if (start := start + (page.hits or 0)) >= _total(page):
             return
 
@@ -140,14 +149,14 @@ def _pdb(query: Query) -> Pager:
 def _ensembl(query: Query) -> Pager:
     others = {**query.filters, "content-type": "application/json"}
     species = _segment(others.pop("species", "homo_sapiens"))
-    yield f"/xrefs/symbol/{species}/{_segment(query.text)}?{urlencode(others)}"
+    yield f"/xrefs/symbol/{species}/{_segment(query.text)}?{_encoded(others)}"
 
 
 def _chembl(query: Query) -> Pager:
     offset = 0
     while True:
         asked = {"q": query.text, "limit": query.size, "offset": offset}
-        page, _ = yield "/chembl/api/data/molecule/search.json?" + urlencode(asked)
+        page, _ = yield "/chembl/api/data/molecule/search.json?" + _encoded(asked)
         if not page.onward:
             return
         offset += page.hits or 0
@@ -159,10 +168,10 @@ def _clinvar(query: Query) -> Pager:
     term = _narrowed(query, query.text, "{1}[{0}]")
     while True:
         asked = {**common, "term": term, "retstart": start, "retmax": query.size}
-        found, _ = yield "/entrez/eutils/esearch.fcgi?" + urlencode(asked)
+        found, _ = yield "/entrez/eutils/esearch.fcgi?" + _encoded(asked)
         if not found.ids:
             return
-        yield "/entrez/eutils/esummary.fcgi?" + urlencode({**common, "id": ",".join(found.ids)})
+        yield "/entrez/eutils/esummary.fcgi?" + _encoded({**common, "id": ",".join(found.ids)})
         if (start := start + len(found.ids)) >= _total(found):
             return
 
@@ -170,7 +179,7 @@ def _clinvar(query: Query) -> Pager:
 def _pubchem(query: Query) -> Pager:
     wanted = "property/Title,MolecularFormula,MolecularWeight,SMILES,InChIKey,IUPACName/JSON"
     if "/" in query.text:  # The server would take it for the end of the name, even if escaped.
-        yield f"/rest/pug/compound/name/{wanted}?" + urlencode({"name": query.text})
+        yield f"/rest/pug/compound/name/{wanted}?" + _encoded({"name": query.text})
     else:
         yield f"/rest/pug/compound/name/{_segment(query.text)}/{wanted}"
 
@@ -182,7 +191,7 @@ def _openalex(query: Query) -> Pager:
         asked["filter"] = ",".join(map(":".join, sorted(query.filters.items())))
     cursor = "*"
     while cursor:
-        page, _ = yield "/works?" + urlencode({**asked, "cursor": cursor})
+        page, _ = yield "/works?" + _encoded({**asked, "cursor": cursor})
         cursor = page.onward if page.hits else ""
 
 
@@ -192,7 +201,7 @@ def _arxiv(query: Query) -> Pager:
         text = " AND ".join(f"all:{word}" for word in re.findall(r'"[^"]*"|[^ ]+', text))
     while True:
         asked = {"search_query": _narrowed(query, text, "{}:{}"), "start": start}
-        page, _ = yield "/api/query?" + urlencode({**asked, "max_results": query.size})
+        page, _ = yield "/api/query?" + _encoded({**asked, "max_results": query.size})
         if (start := start + (page.hits or 0)) >= _total(page):
             return
 
