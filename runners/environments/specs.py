@@ -43,6 +43,8 @@ def read_spec(path: PathLike, python: str | None = None) -> Spec:
     if path.lower().endswith((".toml", ".lock")):
         message = f"{path} is not a requirements file. Make one with `uv export`, and apply that."
         raise BadInput("bad-spec", message)
+    if not _read(path).strip():  # What a failed `pip freeze > FILE` leaves.
+        raise BadInput("bad-spec", f"{path} is empty. For a bare Python, put a comment in it.")
     lines = list(_requirements(path, False, (), []))
     wanted, limits = ("".join(f"{t}\n" for t, c in lines if c == side) for side in (False, True))
     return Spec("uv", wanted + (limits and CONSTRAINTS + limits), folder, python)

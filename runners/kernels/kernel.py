@@ -1,6 +1,7 @@
 """A kernel that we start and drive. Its state is on disk, so any process can send the next cell."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -216,6 +217,8 @@ class Kernel:
         from, and `echo` gets each stream's name and text.
         """
         project = self.project
+        if re.search("[\ud800-\udfff]", code):
+            raise BadInput("bad-code", "the cell's code is not Unicode text")
         if timeout is not None and not 0 < timeout <= 1e9:
             raise BadInput("bad-option", "a timeout is a number of seconds above 0")
         with locked(_path(project, self.name, "busy")):

@@ -1,13 +1,14 @@
 """The cells of a notebook, or of a script that `# %%` lines divide."""
 
+import json
 import os
 import re
+from typing import Literal
 
 from msgspec import Struct, field
 
 from ...ledger.project import PathLike
-from ...verify import values
-from ...verify.errors import BadInput, Malformed
+from ...verify.errors import BadInput
 from ...verify.userfiles import read_text, shaped
 
 
@@ -22,7 +23,7 @@ class _About(Struct):
 
 
 class _Cell(Struct):
-    cell_type: str
+    cell_type: Literal["code", "markdown", "raw"]
     source: str | list[str]
     metadata: _About = field(default_factory=_About)
 
@@ -39,10 +40,10 @@ def read_cells(path: PathLike) -> tuple[str, list[str]]:
         raise BadInput("bad-file", f"{path} is not a .py, .R or .ipynb file")
     text = read_text(path)
     if suffix == ".ipynb":
-        try:
-            notebook = shaped(values.parse(text.encode()), _Notebook, path)
-        except Malformed as error:
-            raise BadInput("bad-file", f"{path} is {error}") from None
+        try:  # As Jupyter reads it, which also writes NaN into outputs.
+            notebook = shaped(json.loads(text), _Notebook, path)
+        except (ValueError, RecursionError) as error:
+            raise BadInput("bad-file", f"{path} is not valid JSON: {error}") from None
         spec, info = notebook.metadata.kernelspec, notebook.metadata.language_info
         language = (spec and spec.language) or (info and info.name) or "python"
         cells = [

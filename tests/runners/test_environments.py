@@ -65,6 +65,7 @@ def test_a_spec_means_the_same_however_it_is_saved(project):
     ("name", "text", "cause"),
     [
         ("r.txt", "-r r.txt", "includes itself"),
+        ("r.txt", "\r\n", "is empty"),
         ("r.txt", "-e .", "cannot be locked by hash"),
         ("r.txt", "-c absent.txt", "cannot read"),
         ("pyproject.toml", "", "not a requirements file"),

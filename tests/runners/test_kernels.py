@@ -29,6 +29,8 @@ def test_state_survives_errors_and_interrupts_but_not_the_kernel(project):
         assert kernel.run("1", outputs=["absent.txt"]).step.finished.missing == ["absent.txt"]
         with pytest.raises(stepseal.BadInput, match="seconds above 0"):
             kernel.run("1", timeout=float("nan"))
+        with pytest.raises(stepseal.BadInput, match="not Unicode"):
+            kernel.run("'\ud800'")
         assert kernel.run("print(x + 1)").stdout == "42\n"
         assert kernel.run("os._exit(3)").status == "killed"
         with pytest.raises(stepseal.Refusal, match="has ended"):
@@ -153,12 +155,15 @@ def test_a_script_is_split_alike_however_it_is_saved(tmp_path):
 
 def test_a_notebook_gives_its_language_and_the_cells_that_jupyter_would_run(tmp_path):
     cells = [
-        {"cell_type": "code", "source": ["x <- 1\n", "x"]},
+        {"cell_type": "code", "source": ["x <- 1\n", "x"], "outputs": [float("nan")]},
         {"cell_type": "code", "source": "unlink('a')", "metadata": {"tags": ["skip-execution"]}},
     ]
     about = {"kernelspec": {"name": "ir"}, "language_info": {"name": "R"}}
     (tmp_path / "a.IPYNB").write_text(json.dumps({"cells": cells, "metadata": about}))
     assert read_cells(tmp_path / "a.IPYNB") == ("R", ["x <- 1\nx"])
+    (tmp_path / "a.IPYNB").write_text('{"cells": [{"cell_type": "Code", "source": "x"}]}')
+    with pytest.raises(stepseal.BadInput, match=r"'Code' - at `\$.cells\[0\].cell_type"):
+        read_cells(tmp_path / "a.IPYNB")
 
 
 def test_a_kernels_file_cannot_name_another_folder_to_delete(project, tmp_path):
