@@ -11,11 +11,10 @@ from ..ledger.files import write_file
 from ..ledger.receive import is_bundle
 from ..runners.policies import adapters, engine, planning, running
 from ..runners.policies.repository import Repository
-from ..verify.claims.policies.plans import Mode, plan_of_text
+from ..verify.claims.policies.plans import Mode
 from ..verify.claims.policies.runs import Adapter, Order
 from ..verify.errors import BadInput, Refusal
 from ..verify.evidence import Evidence
-from ..verify.userfiles import read_text
 from . import console
 from .common import PATH, Handler, command, group, open_project
 
@@ -43,10 +42,15 @@ def ci_options(handler: Handler) -> Handler:
 
 def check_outputs(*paths: str | None, bundle: str | None) -> None:
     """Before the work, so that a mistyped folder does not cost a run."""
-    for path in filter(None, [*paths, bundle]):
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
-            raise BadInput("bad-output", f"{path} must name a file, in a folder that exists")
-    if bundle and os.path.exists(bundle) and not is_bundle(bundle):
+    named = [path for path in (*paths, bundle) if path is not None]
+    for path in named:
+        # The file is replaced whole, which must not happen to a device or to /dev/stdout's link.
+        is_other = os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
+        if is_other or not path or not os.path.isdir(os.path.dirname(path) or "."):
+            raise BadInput("bad-output", f"{path} must name a plain file, in a folder that exists")
+    if len(set(map(os.path.realpath, named))) < len(named):
+        raise BadInput("bad-output", "each output needs a file of its own")
+    if bundle and os.path.exists(bundle) and os.path.getsize(bundle) and not is_bundle(bundle):
         raise Refusal("would-overwrite", f"{bundle} exists and is no bundle. Choose another name.")
 
 
@@ -147,6 +151,12 @@ def _plan_lines(order: Order) -> Iterator[str]:
         yield f"  {step.id}: {' '.join(words)}" + (f"  ({', '.join(notes)})" if notes else "")
 
 
+def _quoted(text: str) -> Iterator[str]:
+    for line in text.splitlines()[-20:]:
+        # A CI runner takes `::` at the start of a line, and `##[` anywhere, for a command.
+        yield f"  | {line[:500].expandtabs().replace('##[', '## [')}"
+
+
 def _run_lines(run: running.Run, evidence: Evidence, bundle: str | None) -> Iterator[str]:
     report, seen = run.finished.report, {ran.id: ran for ran in run.steps}
     for step in report.steps:
@@ -157,13 +167,10 @@ def _run_lines(run: running.Run, evidence: Evidence, bundle: str | None) -> Iter
         notes += ["log truncated"] if step.log_truncated else []
         yield f"{step.status:9} {step.id}" + (f" ({', '.join(notes)})" if notes else "")
         if ran and step.status != "passed":
-            for line in (evidence.read(ran.log) or b"").decode(errors="replace").splitlines()[-20:]:
-                # A CI runner takes `::` at the start of a line, and `##[` anywhere, for a command.
-                yield f"  | {line[:500].expandtabs().replace('##[', '## [')}"
-    if run.finished.error:
-        yield run.finished.error
+            yield from _quoted((evidence.read(ran.log) or b"").decode(errors="replace"))
+    yield from _quoted(run.error or "")
     score = f"score {report.score}/{report.out_of}"
-    yield f"{run.started.name} on {report.head[:12]}: {report.status}, {score}."
+    yield f"{run.started.name}: {report.status}, {score}."
     yield (
         f"Wrote {bundle}."
         if bundle
@@ -175,9 +182,7 @@ def _run_lines(run: running.Run, evidence: Evidence, bundle: str | None) -> Iter
 @click.option("--policy", metavar="FILE", type=PATH, help="Also check this file and its image.")
 def doctor(policy: str | None) -> int:
     """Say what this host lacks to run a policy. Starts no container. Exits 1 if it lacks any."""
-    plan = None
-    if policy:
-        planning.refuse_secrets(plan := plan_of_text(read_text(policy), policy), policy)
+    plan = planning.approvable(planning.read_policy(policy), policy) if policy else None
     findings = engine.examine(plan)
     ok = all(finding.ok for finding in findings)
     rows = [("ok" if each.ok else "LACKING", each.subject, each.detail) for each in findings]

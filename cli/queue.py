@@ -3,26 +3,27 @@
 import functools
 import os
 import re
+import shlex
 import time
 from contextlib import closing
 from typing import Any, Literal, get_args
-from urllib.parse import quote
 
 import click
 
 from ..ledger.files import lock, replacing, write_file
 from ..ledger.keys import config_path
 from ..runners.policies.adapters import ci_job
+from ..runners.policies.planning import approvable, read_policy
 from ..runners.queue import messages as m
 from ..runners.queue.client import Client, Unreachable
-from ..verify.claims.policies.plans import Policy
+from ..runners.queue.enrolling import refuse_work_tree
 from ..verify.claims.policies.runs import Adapter
 from ..verify.claims.queue.jobs import ACTIVE, State
 from ..verify.claims.queue.records import Submission
 from ..verify.errors import BadInput, Refusal, missing_extra
 from ..verify.keys import fingerprint
-from ..verify.userfiles import parse_toml, read_text, shaped
-from ..verify.values import parse
+from ..verify.names import recordable
+from ..verify.userfiles import read_text
 from . import console
 from .actions import check_outputs, ci_options
 from .common import PATH, Handler, command, group
@@ -56,13 +57,15 @@ def serve(folder: str | None, host: str, port: int, lease: int, **address: str |
         from ..runners.queue import server
     except ImportError:
         raise missing_extra("queue", "Serving a queue") from None
-    from ..runners.queue.service import OWNER_TOKEN, Queue
+    from ..runners.queue.service import ADDRESS, OWNER_TOKEN, Queue
 
     server.check_address(host, **address)
+    if folder:
+        refuse_work_tree(folder)
     with closing(Queue(os.path.abspath(folder or config_path("queue")), lease)) as queue:
 
         def ready() -> None:
-            write_file(os.path.join(queue.folder, "url"), queue.url.encode())
+            write_file(os.path.join(queue.folder, ADDRESS), queue.url.encode())
             key, token = fingerprint(queue.key.signer), os.path.join(queue.folder, OWNER_TOKEN)
             console.emit(
                 {"ok": True, "url": queue.url, "fingerprint": key, "owner_token_file": token},
@@ -78,13 +81,27 @@ def serve(folder: str | None, host: str, port: int, lease: int, **address: str |
 
 def _own_queue() -> tuple[str, str]:
     """Its address and token, only while it runs: at other times a stranger may hold its port."""
-    if os.path.exists(noted := config_path("queue", "url")):
+    if os.path.exists(noted := config_path("queue", "serving-at")):
         if (free := lock(config_path("queue", "serving"), shared=True, wait=False)) is None:
             return read_text(noted), read_text(config_path("queue", "owner-token"))
         os.close(free)
     raise BadInput(
         "no-queue", "you serve no queue here. Run `stepseal queue serve`, or give --url."
     )
+
+
+def _spelled(text: str, pattern: str, wanted: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise BadInput("bad-id", f"'{text}' is not {wanted}")
+    return text
+
+
+def _id(text: str) -> str:
+    return _spelled(text, "[0-9a-f]{32}", "a whole id, as `queue jobs` and `queue status` list")
+
+
+def _policy_id(text: str) -> str:
+    return _spelled(text, "[a-z0-9-]{1,60}", "a policy's id, such as unit-tests-r1")
 
 
 def _calling(handler: Handler) -> Handler:
@@ -112,11 +129,7 @@ def _calling(handler: Handler) -> Handler:
 @_calling
 def register(client: Client, file: str) -> None:
     """Register an execution policy, from TOML or a .json file, and print its id."""
-    text = read_text(file)
-    is_json = file.lower().endswith(".json")
-    policy = (
-        shaped(parse(text.encode()), Policy, file) if is_json else parse_toml(text, Policy, file)
-    )
+    approvable(policy := read_policy(file), file)  # Here, so that no secret is sent.
     made = client.call("POST /api/policies", m.PolicyView, policy)
     console.emit(made, [f"{made.id} has the digest {made.digest}"])
 
@@ -131,7 +144,7 @@ def register(client: Client, file: str) -> None:
 @click.argument("label")
 @click.option("--policy", "policies", required=True, multiple=True, metavar="ID...",
               help="The policies that it is for.")  # fmt: skip
-@click.option("--seconds", type=click.IntRange(1), help="Until it expires. "
+@click.option("--seconds", type=click.IntRange(1, 366 * 86400), help="Until it expires. "
               "Default: an hour for an enrollment, 90 days for a token.")  # fmt: skip
 @click.option("-o", "--output", required=True, type=PATH, help="The private file to write.")
 @_calling
@@ -148,7 +161,7 @@ def grant(
         raise Refusal("would-overwrite", f"{output} exists. Choose another name.")
     lifetime = seconds or (3600 if role == "device" else 90 * 86400)
     with replacing(output, 0o600) as file:
-        asked = m.GrantRequest(label, role, list(policies), lifetime)
+        asked = m.GrantRequest(recordable(label), role, list(map(_policy_id, policies)), lifetime)
         made = client.call("POST /api/grants", m.Credential, asked)
         file.write((console.to_json(made) if role == "device" else f"{made.secret}\n").encode())
     key = fingerprint(made.queue_key)
@@ -162,7 +175,7 @@ def grant(
 @_calling
 def revoke(client: Client, id_: str) -> None:
     """Revoke a device, an unused enrollment or a submitter's token."""
-    done = client.call(f"POST /api/grants/{quote(id_, safe='')}/revoke", m.GrantView)
+    done = client.call(f"POST /api/grants/{_id(id_)}/revoke", m.GrantView)
     console.emit(done, [f"Revoked the {done.role} {done.label}."])
 
 
@@ -190,7 +203,7 @@ def _job_lines(jobs: list[m.JobView]) -> list[str]:
 
 
 def _path(job: str) -> str:
-    return f"/api/jobs/{quote(job, safe='')}"
+    return f"/api/jobs/{_id(job)}"
 
 
 @command("submit", "stepseal queue submit unit-tests-r1 $HEAD --job-id b17 --wait", queue_command)
@@ -210,11 +223,17 @@ def submit(
     """Submit a commit. In CI the external id is the provider's; elsewhere give --job-id."""
     if (ci := ci_job(os.environ, adapter, job_id)) is None:
         raise click.UsageError("No CI provider is here to name the job. Give --job-id.")
-    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit := commit.lower()):
-        raise BadInput("bad-commit", f"give a full commit id, not {commit}. See: git rev-parse")
-    # One CI job may submit several commits and policies, as a matrix does.
-    spelled = re.sub(r"[^A-Za-z0-9._:-]", lambda c: f"+{c[0].encode().hex()}", ci.id)
-    external = job_id or f"{ci.adapter}:{spelled}@{policy}@{commit[:12]}"
+    policy = _policy_id(policy)
+    commit = _spelled(commit.lower(), "[0-9a-f]{40}|[0-9a-f]{64}", "a full commit id")
+    if job_id:
+        wanted = "an external id: a letter or digit, then up to 199 of those and ._:@+-"
+        external = _spelled(ci.id, "[A-Za-z0-9][A-Za-z0-9._:@+-]{0,199}", wanted)
+    else:
+        spelled = re.sub(r"[^A-Za-z0-9._:-]", lambda c: f"+{c[0].encode().hex()}", ci.id)
+        if len(spelled) > 117:
+            spelled = f"{spelled[:84]}+{m.hashed(spelled)[:32]}"
+        # One CI job may submit several commits and policies, as a matrix does.
+        external = f"{ci.adapter}:{spelled}@{policy}@{commit[:12]}"
     job = client.call("POST /api/jobs", m.JobView, Submission(policy, commit, ci.adapter, external))
     heard = time.monotonic()
     while wait and job.state in ("queued", *ACTIVE):
@@ -241,7 +260,8 @@ def submit(
 def jobs(client: Client, state: str | None, limit: int) -> None:
     """List jobs, newest first."""
     found = client.call(f"GET /api/jobs?limit={limit}{f'&state={state}' if state else ''}", m.Jobs)
-    console.emit(found, _job_lines(found.jobs) or ["No jobs."])
+    more = ["There are older ones. Raise --limit, or give --state."] if found.next else []
+    console.emit(found, _job_lines(found.jobs) + more or ["No jobs."])
 
 
 def _add_decision(name: str, text: str) -> None:
@@ -269,6 +289,5 @@ def export(client: Client, job: str, output: str, device: bool) -> None:
     check_outputs(bundle=output)
     line = f"GET {_path(job)}/result" if device else f"POST {_path(job)}/export"
     write_file(output, client.fetch(line))
-    console.emit(
-        {"ok": True, "output": output}, [f"Wrote {output}. Check it with: stepseal verify"]
-    )
+    check = f"stepseal verify {shlex.quote(output)} --key {'DEVICE' if device else 'QUEUE'}_KEY"
+    console.emit({"ok": True, "output": output}, [f"Wrote {output}. Check it with: {check}"])

@@ -72,7 +72,7 @@ def json_report(run: Run) -> dict[str, Any]:
     return {
         "ok": report.status == "passed", "run": run.id, "name": plan.name, "mode": plan.mode,
         **msgspec.structs.asdict(report), "plan_digest": plan.digest, "ci": run.started.ci,
-        "error": run.finished.error,
+        "error": run.error,
         "steps": [
             msgspec.structs.asdict(step) | {key: seen.get(step.id, unseen)[key] for key in unseen}
             for step in report.steps
@@ -105,11 +105,11 @@ def junit_report(run: Run, evidence: Evidence) -> bytes:
                 _add(case, kind, shlex.join(planned.argv), type=step.status, message=what)
         if ran:
             _add(case, "system-out", (evidence.read(ran.log) or b"").decode(errors="replace"))
-    if run.finished.error or (
+    if run.error or (
         report.status != "passed" and all(s.status == "passed" for s in report.steps if s.required)
     ):
         case = _add(suite, "testcase", name="(job)", classname=plan.name, time=0)
-        _add(case, "error", type=report.status, message=run.finished.error or report.status)
+        _add(case, "error", type=report.status, message=run.error or report.status)
     counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (root, suite):
         element.attrib |= {key: str(len(suite.findall(f".//{tag}"))) for key, tag in counts.items()}

@@ -7,6 +7,7 @@ It also reads the kernel's counters for us: an exit status cannot tell a cap fro
 
 import os
 import posixpath
+import re
 import select
 import subprocess
 import threading
@@ -26,6 +27,7 @@ STORAGE, WORK = "/tmp", "work"
 SETUP_SECONDS = 120
 _JOB_USER, _KEEPER_USER = "65534:65534", "65533:65533"
 _SHELLS = (["sh"], ["busybox", "sh"])
+_NEEDS = "It needs sh, tar, sleep and df, or busybox."
 _PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
 
 # The counters are read by builtins, which work when no process can be started.
@@ -51,9 +53,16 @@ ShouldStop = Callable[[], Stop | None]
 class Ended(Exception):
     """The job cannot go on."""
 
-    def __init__(self, by: Cap | Stop, error: str | None = None) -> None:
+    def __init__(self, by: Cap | Stop, detail: str = "") -> None:
         self.by: Cap | Stop = by
-        self.error = error
+        self.detail = detail
+
+
+class Unfit(Ended):
+    """No job of this policy can start on this host, whatever its commit."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("error", detail)
 
 
 class Container:
@@ -62,6 +71,7 @@ class Container:
         self._name = f"stepseal-{run_id}"
         self._clients: list[subprocess.Popen[bytes]] = []
         self._deadline = time.monotonic() + SETUP_SECONDS
+        self._overdue = Ended("error", f"the job was not set up within {SETUP_SECONDS} s")
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +113,7 @@ class Container:
             if stop := self._should_stop():
                 raise Ended(stop)
             if time.monotonic() > self._deadline:
-                raise Ended("timed_out")
+                raise self._overdue
             if select.select([descriptor], [], [], 0.1)[0]:
                 if not (chunk := os.read(descriptor, 1 << 16)):
                     return
@@ -136,15 +146,18 @@ class Container:
             )  # fmt: skip
             if (said := self._ask_keeper()).endswith("end\n"):
                 if "pids.events:max" not in said or ":oom_kill " not in said:
-                    raise Ended("error", "the container cannot read its cgroup's counters")
+                    raise Unfit("the container cannot read its cgroup's counters")
+                if not re.search(rf"(?m)% +{STORAGE}$", said):
+                    raise Unfit(f"the image's `df` does not work. {_NEEDS}")
                 self._unpack([program, *more], write_snapshot)
                 self._deadline = time.monotonic() + self._plan.caps.timeout_sec
+                self._overdue = Ended("timed_out")
                 return
             self.__exit__()
             self._clients.clear()
             if "executable file not found" not in said:
-                raise Ended("error", f"the container did not start: {said.strip()}")
-        raise Ended("error", "the image has no `sh`. It needs sh, tar, sleep and df, or busybox.")
+                raise Unfit(f"the container did not start: {said.strip() or _NEEDS}")
+        raise Unfit(f"the image has no `sh`. {_NEEDS}")
 
     def _unpack(self, shell: list[str], write_snapshot: Callable[[str, IO[bytes]], None]) -> None:
         tar = self._client(
@@ -164,8 +177,10 @@ class Container:
         feeder.start()
         said = b"".join(self._output(tar))[:1000].decode(errors="replace").strip()
         feeder.join()
+        if tar.wait() == 127:
+            raise Unfit(f"the image has no `tar`. {_NEEDS}")
         # A tar that is cut short between two files unpacks without complaint.
-        if tar.wait() or faults:
+        if tar.returncode or faults:
             reason = said or "".join(faults)
             raise Ended(self._cap_hit() or "error", f"the snapshot did not unpack: {reason}")
 

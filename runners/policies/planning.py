@@ -7,12 +7,22 @@ from hashlib import sha256
 
 from ...ledger.project import Project
 from ...ledger.secrets import Redactor, is_secret_name
+from ...verify import values
 from ...verify.claims.policies import name_for
-from ...verify.claims.policies.plans import POLICY_BYTES, Mode, Plan, bad_key, plan_of_text
+from ...verify.claims.policies.plans import (
+    POLICY_BYTES,
+    Mode,
+    Plan,
+    Policy,
+    bad_key,
+    plan_of,
+    policy_of_text,
+    require_short,
+)
 from ...verify.claims.policies.runs import Order, Planned
-from ...verify.errors import BadInput, Refusal
+from ...verify.errors import BadInput, Malformed, Refusal
 from ...verify.names import is_confined, recordable
-from ...verify.userfiles import as_text
+from ...verify.userfiles import as_text, shaped
 from .repository import Repository
 
 DEFAULT_PATHS = {"actions": ".approved/actions.toml", "verify": ".approved/verify.toml"}
@@ -41,13 +51,10 @@ def make_order(
         raise Refusal("policy-not-approved", f"{message} Ask its owner to review the change.")
     as_text(data, path)
     source = data.decode()  # With its BOM, if any, so that the text has the digest.
-    plan = plan_of_text(source, path)
+    plan = approvable(policy_of_text(source, path), path, data)
     if plan.mode != mode:
         other = "checks" if mode == "actions" else "actions"
         raise bad_key(path, "mode", f'is "{plan.mode}". That is a policy for `stepseal {other}`.')
-    refuse_secrets(plan, path)
-    if kind := Redactor({}).find(data):
-        raise BadInput("bad-policy", f"{path} holds {kind}, and its text goes on the record")
     return Order(recordable(path), source, found, approved is not None, base, head, plan)
 
 
@@ -58,12 +65,26 @@ def _read_policy(repository: Repository, base: str, path: str) -> bytes:
     if len(entries) != 1 or not stat.S_ISREG(entries[0].mode):
         message = f"the trusted base {base[:12]} has no file {path}. A policy counts only once it"
         raise BadInput("no-policy", f"{message} is committed there; --policy names another path.")
-    if entries[0].size > POLICY_BYTES:
-        raise BadInput("bad-policy", f"{path} is over the limit of {POLICY_BYTES:,} bytes")
+    require_short(entries[0].size, path)
     return repository.read(entries[0])
 
 
-def refuse_secrets(plan: Plan, source: str) -> None:
+def read_policy(path: str) -> Policy:
+    """From a TOML or .json file, not from a commit."""
+    with open(path, "rb") as file:
+        require_short(len(data := file.read(POLICY_BYTES + 1)), path)
+    text = as_text(data, path)
+    if not path.lower().endswith(".json"):
+        return policy_of_text(text, path)
+    try:
+        return shaped(values.parse(text.encode()), Policy, path)
+    except Malformed as error:
+        raise BadInput("bad-file", f"{path} is {error}") from None
+
+
+def approvable(policy: Policy, source: str, text: bytes = b"") -> Plan:
+    """Its plan, unless it or its `text` holds what could not be erased from the record."""
+    plan = plan_of(policy, source)
     reason = "looks like a secret. A policy goes on the record, and a contributor's code reads it."
     for at, step in enumerate(plan.steps):
         key = f"{'steps' if plan.mode == 'actions' else 'checks'}[{at}]"
@@ -71,8 +92,13 @@ def refuse_secrets(plan: Plan, source: str) -> None:
             is_switch = value.lower() in ("", "0", "1", "true", "false", "yes", "no", "on", "off")
             if Redactor({}).find(value.encode()) or (is_secret_name(name) and not is_switch):
                 raise bad_key(source, f"{key}.env.{name}", reason)
-        if Redactor({}).find(" ".join(step.argv).encode()):
+        (redactor := Redactor({})).command(step.argv)  # It learns `--password VALUE` from this.
+        if redactor.find(" ".join(step.argv).encode()):
             raise bad_key(source, f"{key}.argv", reason)
+    if kind := Redactor().find(text + values.encode(policy)):
+        message = f"{source} holds {kind}, and its text goes on the record. Take it out"
+        raise BadInput("bad-policy", f"{message}, or unset a variable that only looks secret.")
+    return plan
 
 
 def record_plan(project: Project, order: Order) -> str:

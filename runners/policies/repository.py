@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tarfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple, cast
@@ -14,6 +14,8 @@ from ...verify.names import is_confined, recordable
 from ..process import child_environment
 
 FOLDER, LINK, SUBMODULE = 0o040000, 0o120000, 0o160000
+LISTING_BYTES = 32 << 20
+_LINK_BYTES = 4096
 
 
 class Entry(NamedTuple):
@@ -38,17 +40,33 @@ class Repository:
         }  # fmt: skip
         self._git = ["git", "-C", path, "-c", "core.fsmonitor=false"]
 
-    def _ask(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        try:
-            done = subprocess.run(
-                [*self._git, *arguments], input=stdin, capture_output=True, env=self._env
-            )
-        except FileNotFoundError:
-            raise Refusal("no-git", "git is not installed, and policies are read from it") from None
-        if done.returncode:
-            reason = os.fsdecode(done.stderr).strip().removeprefix("fatal: ")
-            raise BadInput("bad-repository", f"cannot read the repository {self.path}: {reason}")
-        return done.stdout
+    @contextmanager
+    def _output(self, *arguments: str, ids: Iterable[str] = ()) -> Generator[IO[bytes]]:
+        with TemporaryFile() as asked, TemporaryFile() as said:
+            asked.writelines(f"{id_}\n".encode() for id_ in ids)
+            asked.seek(0)
+            try:
+                git = subprocess.Popen(
+                    [*self._git, *arguments], stdin=asked, stdout=subprocess.PIPE, stderr=said,
+                    env=self._env, start_new_session=True,
+                )  # fmt: skip
+            except FileNotFoundError:
+                raise Refusal("no-git", "git is not installed, and policies are in it") from None
+            with git:
+                yield cast("IO[bytes]", git.stdout)
+            if git.returncode:
+                said.seek(0)
+                reason = os.fsdecode(said.read(2000)).strip().removeprefix("fatal: ")
+                message = f"cannot read the repository {self.path}: {reason}"
+                raise BadInput("bad-repository", message)
+
+    def _ask(self, *arguments: str, ids: Iterable[str] = ()) -> bytes:
+        with self._output(*arguments, ids=ids) as output:
+            # A few trees that each name the next many times can list billions of files.
+            if len(answer := output.read(LISTING_BYTES + 1)) > LISTING_BYTES:
+                message = f"the commit's list of files is over the limit of {LISTING_BYTES:,} bytes"
+                raise Refusal("bad-commit", message)
+        return answer
 
     def commit(self, text: str, role: str) -> str:
         """`text`, if it is the full id of a commit that is here."""
@@ -56,7 +74,7 @@ class Repository:
         hint = "A name can move. `git rev-parse NAME` prints the id."
         if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", wanted):
             raise BadInput("bad-commit", f"the {role} must be a full commit id, not {text}. {hint}")
-        found = self._ask("cat-file", "--batch-check", stdin=f"{wanted}\n".encode()).split()
+        found = self._ask("cat-file", "--batch-check", ids=[wanted]).split()
         if found[:2] != [wanted.encode(), b"commit"]:
             message = f"the {role} {wanted} is not a commit in {self.path}. Nothing is fetched"
             raise BadInput("unknown-commit", f"{message} here, so fetch it first.")
@@ -65,17 +83,28 @@ class Repository:
     def entries(self, commit: str, path: str | None = None) -> list[Entry]:
         """Everything in the commit, each folder before its content; or just `path`."""
         which = ["-r", "-t", commit] if path is None else [commit, "--", path]
-        found: list[Entry] = []
-        for row in self._ask("ls-tree", "-z", "-l", "--full-tree", *which).split(b"\0")[:-1]:
-            fields, _, name = row.partition(b"\t")
-            mode, kind, id_, size = fields.decode().split()
-            entry = Entry(int(mode, 8), id_, int(size) if size.isdigit() else 0, os.fsdecode(name))
-            if not is_confined(recordable(entry.path)):
-                raise Refusal("bad-commit", f"{commit} holds the unsafe path {entry.path}")
-            if kind == "blob" and not size.isdigit():
+        try:
+            listing = os.fsdecode(self._ask("ls-tree", "-z", "--full-tree", *which))
+        except BadInput as error:
+            raise BadInput("bad-commit", error.message) from None
+        rows = re.findall(r"([0-7]+) (\w+) (\w+)\t([^\0]*)\0", listing)
+        blobs = {id_ for _, kind, id_, _ in rows if kind == "blob"}
+        asked = self._ask("cat-file", "--batch-check", "--buffer", ids=blobs) if blobs else b""
+        sizes = dict(re.findall(r"(\w+) blob ([0-9]+)", asked.decode()))
+        found: dict[str, Entry] = {}
+        for mode, kind, id_, name in rows:
+            entry = Entry(int(mode, 8), id_, int(sizes.get(id_, 0)), name)
+            if kind == "blob" and id_ not in sizes:
                 raise self._absent(entry)
-            found.append(entry)
-        return found
+            if (
+                name in found
+                or not is_confined(recordable(name))
+                or name.rpartition("/")[2] == ".git"
+                or (entry.mode == LINK and not 0 < entry.size < _LINK_BYTES)
+            ):
+                raise Refusal("bad-commit", f"{commit} holds {name}, which no checkout could")
+            found[name] = entry
+        return list(found.values())
 
     def read(self, entry: Entry) -> bytes:
         return self._ask("cat-file", "blob", entry.id)
@@ -84,23 +113,11 @@ class Repository:
         message = f"{self.path} lacks the content of {entry.path}. Use a clone without --filter."
         return BadInput("unknown-commit", message)
 
-    @contextmanager
-    def _batch(self, entries: list[Entry]) -> Generator[IO[bytes]]:
-        """The blobs of `entries`, one after the other."""
-        with TemporaryFile() as ids:
-            ids.writelines(f"{entry.id}\n".encode() for entry in entries)
-            ids.seek(0)
-            with subprocess.Popen(
-                [*self._git, "cat-file", "--batch", "--buffer"], stdin=ids, stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL, env=self._env, start_new_session=True,
-            ) as git:  # fmt: skip
-                yield cast("IO[bytes]", git.stdout)
-
     def write_snapshot(self, entries: list[Entry], folder: str, target: IO[bytes]) -> None:
         """A tar of the stored bytes. `git archive` would obey export-ignore and export-subst."""
-        blobs = [entry for entry in entries if entry.mode not in (FOLDER, SUBMODULE)]
+        blobs = [entry.id for entry in entries if entry.mode not in (FOLDER, SUBMODULE)]
         with (
-            self._batch(blobs) as git,
+            self._output("cat-file", "--batch", "--buffer", ids=blobs) as git,
             tarfile.open(fileobj=target, mode="w|", format=tarfile.GNU_FORMAT) as tar,
         ):
             for entry in [Entry(FOLDER, "", 0, ""), *entries]:

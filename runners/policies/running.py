@@ -25,9 +25,10 @@ from ...verify.claims.policies.runs import (
     Ticket,
     ends_job,
     grade,
+    is_late,
 )
 from ...verify.errors import Refusal
-from .container import Container, Ended, ShouldStop
+from .container import Container, Ended, ShouldStop, Unfit
 from .engine import require_engine
 from .repository import Repository
 
@@ -55,6 +56,9 @@ class Run(Struct):
     started: Started
     steps: list[StepRan]
     finished: Finished
+    error: str | None
+    unfit: bool
+    """Whether the error lies with this host or the image, and not with the commit."""
 
 
 class CappedLog:
@@ -78,8 +82,10 @@ class CappedLog:
         mask, kept, margin = self._redactor.mask, bytes(self._kept), self._redactor.longest
         if self.total == len(kept):
             head = tail = mask(kept)
-            if self.total <= self._cap:
+            if max(self.total, len(head)) <= self._cap:
                 return head
+            if self.total <= self._cap:  # Its masks made it too long.
+                self.total = len(head)
         else:
             # Next to the cut may lie part of a secret, which no mask would recognise.
             head, tail = mask(kept[: self._half])[:-margin], mask(kept[-self._half :])[margin:]
@@ -125,11 +131,12 @@ def run_order(
     engine: Engine = DOCKER,
 ) -> Run:
     ledger, plan, redactor = project.ledger, order.plan, Redactor()
+    redactor.learn_folder(project.root)
     started = Started(name_for(order), order, engine.describe(plan), ci, ticket)
     entries = repository.entries(order.head)
     run_id = ledger.append([started])[0].stream
     ran: list[StepRan] = []
-    ended_by, error = None, None
+    ended = None
     with engine.box(plan, run_id, should_stop) as box:
         try:
             if (size := sum(entry.size for entry in entries)) > plan.caps.storage_mib << 20:
@@ -144,11 +151,15 @@ def run_order(
                 took = round((time.monotonic() - began) * 1000)
                 kept = ledger.content.put(log.result())
                 ran.append(StepRan(step.id, exit_code, took, kept, log.total, cause))
+                if not cause and is_late(plan, ran):
+                    ran[-1].ended_by = "timed_out"
                 ledger.append(ran[-1:], run_id)
                 if ends_job(plan, ran[-1]):
                     break
-        except Ended as ended:
-            ended_by, error = ended.by, ended.error and redactor.text(ended.error)
-    finished = Finished(grade(order, ran, ended_by), ended_by, error)
-    ledger.append([finished], run_id)
-    return Run(run_id, started, ran, finished)
+        except Ended as early:
+            ended = early
+    ended_by = ended.by if ended else None
+    error = redactor.text(ended.detail) if ended and ended.detail else None
+    detail = ledger.content.put(error.encode()) if error else None
+    ledger.append([finished := Finished(grade(order, ran, ended_by), ended_by, detail)], run_id)
+    return Run(run_id, started, ran, finished, error, isinstance(ended, Unfit))

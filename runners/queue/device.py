@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from ...ledger.files import lock
 from ...ledger.project import Project, Tell
 from ...ledger.secrets import Redactor
-from ...verify.claims.policies.runs import CiJob, Order, Stop, Ticket
+from ...verify.claims.policies.runs import Order, Stop, Ticket
+from ...verify.claims.queue.results import ci_of
 from ...verify.errors import BadInput, Refusal, StepsealError
 from ...verify.userfiles import parse_toml, read_text, shaped
 from ..policies.container import ShouldStop
@@ -26,6 +27,8 @@ from .views import bundle_of
 
 T = TypeVar("T")
 POLL_SECONDS, BEAT_SECONDS = 1.0, 3.0
+# After any other error the device stops, since it would spoil every waiting job in turn.
+_OF_ONE_JOB = ("unknown-commit", "bad-commit", "job-error", "secret-found", "stale-lease")
 
 
 class Mapping(m.Message):
@@ -45,13 +48,16 @@ def read_repositories(path: str) -> dict[str, tuple[Repository, Order]]:
     found: dict[str, tuple[Repository, Order]] = {}
     for policy, table in parse_toml(read_text(path), dict[str, Any], path).items():
         entry = shaped(table, Mapping, f"{path}, [{policy}]")
+        if "\0" in entry.path:
+            raise BadInput("bad-file", f"{path}, [{policy}]: `path` holds a NUL character")
         place = os.path.join(os.path.dirname(path), os.path.expanduser(entry.path))
         repository = Repository(os.path.realpath(place))
         base = entry.trusted_base
         try:
             order = make_order(repository, "actions", base, base, entry.policy_sha256, entry.policy)
         except StepsealError as error:
-            raise type(error)(error.code, f"{path}, [{policy}]: {error}") from None
+            error.message = f"{path}, [{policy}]: {error}"
+            raise
         found[policy] = repository, order
     return found
 
@@ -112,6 +118,7 @@ class Device:
         self.state, self.project, self._mapped, self._engine = state, project, mapped, engine
         self.client = Client(state.url, state.secret, state.authority)
         self._tell = project.tell
+        self._digests = {name: order.plan.digest for name, (_, order) in mapped.items()}
 
     def _insist(self, call: Callable[[], T], give_up: Callable[[], object]) -> T:
         """A queue that restarts is worth waiting for."""
@@ -128,7 +135,7 @@ class Device:
                 pause = min(2 * pause, POLL_SECONDS)
 
     def take(self, give_up: Callable[[], object] = lambda: True) -> Lease | None:
-        asked, state = m.LeaseRequest(list(self._mapped), m.new_nonce()), self.state
+        asked, state = m.LeaseRequest(self._digests, m.new_nonce()), self.state
         asked_at, offer = self._insist(
             lambda: (time.monotonic(), self.client.call("POST /api/leases", m.Offer, asked)),
             give_up,
@@ -160,19 +167,22 @@ class Device:
         """The bundle of the job's run. Of the job, only its commit has any part in what runs."""
         held = lease.assignment
         job = held.submission
-        repository, approved = self._mapped.get(job.policy, (None, None))
-        if not repository or not approved or approved.plan.digest != held.policy_digest:
+        if self._digests.get(job.policy) != held.policy_digest:
             message = f"the queue's {job.policy} is not the policy that this device has approved"
             raise Refusal("policy-not-approved", message)
+        repository, approved = self._mapped[job.policy]
         run = run_order(
             self.project, repository, replace(approved, head=repository.commit(job.commit, "head")),
-            lambda: lease.should_stop() or should_stop(), ci=CiJob(job.adapter, job.external_id),
+            lambda: lease.should_stop() or should_stop(), ci=ci_of(job),
             ticket=Ticket(held.queue, held.job, held.fence), engine=self._engine,
         )  # fmt: skip
         if run.finished.report.status == "interrupted":
             raise Refusal("interrupted", "the device was stopped while the job ran")
         if run.finished.report.status == "lease_lost":
             raise Refusal("stale-lease", "its lease has ended, so its container was stopped")
+        if run.finished.report.status == "error":  # That is no verdict on the commit.
+            code = "host-unfit" if run.unfit else "job-error"
+            raise Refusal(code, run.error or "its container ended while a step ran")
         return bundle_of(self.project, run.id)
 
     def work(self, lease: Lease, should_stop: ShouldStop) -> Done:
@@ -186,9 +196,9 @@ class Device:
             decline = m.Decline(*lease.facts(), self._for_the_queue(str(error)))
             with suppress(StepsealError):  # If it is not heard, the lease runs out.
                 self.client.fetch(f"POST /api/jobs/{held.job}/decline", decline, 10)
-            # Otherwise a host that has lost its engine or its disk would spoil every waiting job.
-            if isinstance(error, OSError) or error.code.startswith(("host-", "engine-", "store-")):
-                raise
+            if not should_stop() and not isinstance(error, Unreachable):
+                if isinstance(error, OSError) or error.code not in _OF_ONE_JOB:
+                    raise
             state = "needs_attention"
         self._tell(f"Job {held.job}: {state}.")
         return Done(held.job, state)

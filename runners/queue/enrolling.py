@@ -39,8 +39,8 @@ def _read(path: str, kind: type[T], what: str) -> T:
         raise BadInput("bad-file", f"{path} is not {what}: {error}") from None
 
 
-def _refuse_work_tree(path: str) -> None:
-    for folder in Path(path).resolve().parents:
+def refuse_work_tree(path: str) -> None:
+    for folder in (real := Path(os.path.realpath(path)), *real.parents):
         if (folder / ".git").exists():
             message = f"{path} is in the git work tree {folder}, where it could be committed"
             raise Refusal("state-in-git", f"{message}. It holds a private key: keep it elsewhere.")
@@ -52,7 +52,7 @@ def enroll(enrollment: str, pin: str, path: str, authority: str | None = None) -
     if list(parse_keys(pin, "--pin")) != [fingerprint(issued.queue_key)]:
         message = "the queue's key does not have the fingerprint that you pinned. Nothing was sent."
         raise Refusal("wrong-pin", f"{message} Ask the queue's owner about both.")
-    _refuse_work_tree(path)
+    refuse_work_tree(path)
     if os.path.lexists(path):
         raise Refusal("would-overwrite", f"{path} exists. Choose another name for --state.")
     pem = authority and read_text(authority)
@@ -75,7 +75,7 @@ def enroll(enrollment: str, pin: str, path: str, authority: str | None = None) -
 
 def load_state(path: str) -> DeviceState:
     state = _read(path, DeviceState, "a device's state")
-    _refuse_work_tree(path)
+    refuse_work_tree(path)
     if os.stat(path).st_mode & 0o077:
         raise Refusal("state-not-private", f"others may read {path}. Run: chmod 600 {path}")
     return state

@@ -8,15 +8,13 @@ from msgspec import Meta, Struct
 
 from ...ledger.keys import SigningKey
 from ...verify import values
-from ...verify.claims.policies.plans import CommitId, Label, Plan, Sha256
+from ...verify.claims.policies.plans import CommitId, Id, Label, Plan, Sha256
 from ...verify.claims.policies.runs import Report, Status
 from ...verify.claims.queue.jobs import State
-from ...verify.claims.queue.records import Id, PolicyId, PublicKey, Submission
+from ...verify.claims.queue.records import PolicyId, PublicKey, Submission
 from ...verify.digests import Size, b64, unb64
 from ...verify.errors import Malformed, Refusal
 from ...verify.keys import is_signed
-
-Scope = Annotated[list[PolicyId], Meta(min_length=1, max_length=1000)]
 
 
 class Message(Struct, forbid_unknown_fields=True):
@@ -41,7 +39,6 @@ class PolicyText(Message):
 
 class PolicyView(Message):
     id: str
-    revision: int
     digest: str
     plan: Plan
 
@@ -51,7 +48,7 @@ class GrantRequest(Message):
 
     label: Label
     role: Literal["device", "submitter"]
-    policies: Scope
+    policies: Annotated[list[PolicyId], Meta(min_length=1, max_length=1000)]
     seconds: Annotated[int, Meta(ge=1, le=366 * 86400)] = 3600
 
 
@@ -134,9 +131,12 @@ class EnrollRequest(Message):
 
 
 class LeaseRequest(Message):
-    """Asking again with the same `nonce` gives the same lease, so a lost answer loses no job."""
+    """`policies` has the plan's digest that the device has approved for each id.
 
-    policies: Scope
+    Asking again with the same `nonce` gives the same lease, so a lost answer loses no job.
+    """
+
+    policies: dict[PolicyId, Sha256]
     nonce: Id
 
 

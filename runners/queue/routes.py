@@ -7,11 +7,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from ...verify.claims.policies.plans import Policy
+from ...verify.claims.policies.plans import Policy, policy_of_text
 from ...verify.claims.queue.jobs import Job, State
 from ...verify.claims.queue.records import Submission
 from ...verify.errors import Refusal
-from ...verify.userfiles import parse_toml
 from . import messages as m
 from . import views
 from .service import Caller, Queue, Role
@@ -21,7 +20,7 @@ STATUS = {
     "unauthenticated": 401, "revoked": 401, "expired": 401, "enrollment-used": 401,
     "forbidden": 403, "cross-site": 403, "not-found": 404, "unknown-policy": 404,
     "conflict": 409, "stale-lease": 409, "replayed": 409, "wrong-state": 409, "too-large": 413,
-    "bad-result": 422,
+    "policy-not-approved": 409, "bad-result": 422,
 }  # fmt: skip
 """Other bad input is 400, and any other refusal, such as a full disk, is 503."""
 
@@ -100,7 +99,7 @@ def register_policy(call: Call) -> m.PolicyView:
 @_route("POST /api/policies/toml", "owner", takes=m.PolicyText)
 def register_policy_text(call: Call) -> m.PolicyView:
     """Register an execution policy from its TOML."""
-    policy = parse_toml(call.body.toml.removeprefix("\ufeff"), Policy, "the policy")
+    policy = policy_of_text(call.body.toml, "the policy")
     return views.policy_view(call.queue.register(policy))
 
 

@@ -176,8 +176,8 @@ def serve(
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)
-    except OSError as error:
-        message = f"cannot listen on {host}, port {port}: {error.strerror}. Choose another --port."
+    except (OSError, TypeError) as error:
+        message = f"cannot listen on {host}, port {port}: {error}. Check --host and --port."
         raise Refusal("cannot-listen", message) from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -2,11 +2,9 @@
 
 import hmac
 import os
-import re
 import threading
-import unicodedata
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -15,7 +13,7 @@ from ...ledger.keys import SigningKey, parse_private_key
 from ...ledger.ledger import now
 from ...ledger.project import Project, exists
 from ...ledger.secrets import Redactor
-from ...verify.claims.policies.plans import POLICY_BYTES, Policy, bad_key, plan_of
+from ...verify.claims.policies.plans import Policy, bad_key, require_short
 from ...verify.claims.queue import jobs, records
 from ...verify.claims.queue.jobs import Job
 from ...verify.claims.queue.results import open_result
@@ -24,11 +22,11 @@ from ...verify.events import Body
 from ...verify.keys import fingerprint
 from ...verify.userfiles import read_text
 from ...verify.values import encode
-from ..policies.planning import refuse_secrets
+from ..policies.planning import approvable
 from . import messages as m
 from .state import Grant, QueueState
 
-OWNER_TOKEN = "owner-token"
+OWNER_TOKEN, ADDRESS = "owner-token", "serving-at"
 Role = Literal["owner", "submitter", "device", "enrollment"]
 
 
@@ -57,6 +55,8 @@ class Queue:
         if (alone := lock(os.path.join(folder, "serving"), wait=False)) is None:
             raise Refusal("queue-running", f"another process is serving the queue in {folder}")
         self._alone = alone
+        with suppress(FileNotFoundError):  # Until we listen, a stranger may hold the old port.
+            os.unlink(os.path.join(folder, ADDRESS))
         key_path, token_path = os.path.join(folder, "key"), os.path.join(folder, OWNER_TOKEN)
         if not os.path.exists(key_path):
             if exists(os.path.join(folder, ".stepseal")):
@@ -71,6 +71,9 @@ class Queue:
         self.key = parse_private_key(read_text(key_path), key_path)
         self.project = Project.at(folder, key=self.key)
         self.ledger = self.project.ledger
+        if self.ledger.select("n = 0")[0].events[0].signer != self.key.signer:
+            message = f"{key_path} is not the key that began this queue. Put that one back"
+            raise Refusal("no-queue-key", f"{message}, or choose another folder.")
         self.state = QueueState(self.ledger)
         self.last_seen: dict[str, str] = {}
         self.time = now()
@@ -125,22 +128,17 @@ class Queue:
         return Caller(role, grant)
 
     def register(self, policy: Policy) -> records.Registered:
-        plan = plan_of(policy, "the policy")
+        # JSON may need twice the room of the same policy in TOML.
+        require_short(len(encode(policy)) // 2, "the policy")
+        plan = approvable(policy, "the policy")
         if plan.mode != "actions":
             raise bad_key("the policy", "mode", 'must be "actions": the queue grades no checks')
-        refuse_secrets(plan, "the policy")
-        if len(text := encode(policy)) > 2 * POLICY_BYTES or Redactor({}).find(text):
-            raise BadInput("bad-policy", "the policy is too long, or holds a credential")
-        bare = unicodedata.normalize("NFKD", plan.name).encode("ascii", "ignore").decode()
-        slug = "-".join(re.findall(r"[a-z0-9]+", bare.lower()))[:48] or "policy"
-        digest, revision = plan.digest, 1
-        while known := self.state.policies.get(f"{slug}-r{revision}"):
+        stem, digest, revision = jobs.stem_for(plan), plan.digest, 1
+        while known := self.state.policies.get(f"{stem}{revision}"):
             if known[1].digest == digest:
                 return known[1]
             revision += 1
-        self._record(
-            body := records.Registered(f"{slug}-r{revision}", revision, digest, policy, plan)
-        )
+        self._record(body := records.Registered(f"{stem}{revision}", digest, policy, plan))
         return body
 
     def _require_policy(self, caller: Caller, policy: str) -> None:
@@ -154,7 +152,7 @@ class Queue:
         for policy in asked.policies:
             self._require_policy(caller, policy)
         secret, expires = m.new_secret(), _later(self.time, asked.seconds)
-        scope, label = sorted(set(asked.policies)), Redactor({}).text(asked.label)[:200]
+        scope, label = sorted(set(asked.policies)), Redactor().text(asked.label)[:200]
         id_ = self._record(records.Granted(label, asked.role, scope, m.hashed(secret), expires))
         return m.Credential(id_, asked.role, self.url, self.key.signer, scope, expires, secret)
 
@@ -172,10 +170,10 @@ class Queue:
                 message = "was submitted with another policy, commit or adapter"
                 raise Refusal("conflict", f"the external id {submission.external_id} {message}")
             return self.state.jobs[known]
-        if Redactor({}).find(submission.external_id.encode()):
-            raise BadInput("bad-file", "`external_id` looks like a credential")
+        if Redactor().find(submission.external_id.encode()):
+            raise BadInput("malformed", "`external_id` looks like a credential")
         policy = self.state.policies[submission.policy][0]
-        by = caller.grant.id if caller.grant else "owner"
+        by = caller.grant and caller.grant.ref
         return self.state.jobs[
             self._record(records.Submitted(jobs.name_for(submission), submission, policy, by))
         ]
@@ -204,11 +202,16 @@ class Queue:
 
     def lease(self, device: Grant, asked: m.LeaseRequest) -> m.Offer:
         state = self.state
+        for policy, digest in asked.policies.items():
+            self._require_policy(Caller("device", device), policy)
+            if state.policies[policy][1].digest != digest:
+                message = f"the queue's {policy} is not the policy that this device has approved."
+                raise Refusal("policy-not-approved", f"{message} Check its `trusted_base`.")
         held = (state.jobs[id_] for id_ in state.active)
         mine = (j for j in held if j.lease and j.lease.device == device.enrolled)
         job = next((j for j in mine if j.lease and j.lease.nonce == asked.nonce), None)
         if job is None:
-            lines = (state.waiting[p] for p in device.body.policies if p in asked.policies)
+            lines = (state.waiting[policy] for policy in asked.policies)
             heads = [state.jobs[next(iter(line))] for line in lines if line]
             if not heads or device.enrolled is None:
                 return m.Offer(None)

@@ -32,7 +32,7 @@ def bundle_of(project: Project, stream: str) -> bytes:
 
 
 def policy_view(policy: Registered) -> m.PolicyView:
-    return m.PolicyView(policy.name, policy.revision, policy.digest, policy.plan)
+    return m.PolicyView(policy.name, policy.digest, policy.plan)
 
 
 def grant_view(queue: Queue, grant: Grant) -> m.GrantView:
@@ -99,7 +99,9 @@ def job_evidence(queue: Queue, job: Job) -> m.JobEvidence:
         bundle = open_intact(data)
         (run,) = bundle.streams("policy")
         (finished,) = run.all(Finished)
-        shown.report, shown.error = finished.report, finished.error
+        shown.report = finished.report
+        if said := finished.detail and bundle.read(finished.detail):
+            shown.error = said[:_LOG_END].decode(errors="replace")
         for ran in run.all(StepRan):
             log = bundle.read(ran.log) or b""
             shown.log_ends[ran.id] = log[-_LOG_END:].decode(errors="replace")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from containers import Repo, policy, private_engine, step, wait_for
+from forging import members_of
 from junitparser import JUnitXml
 from queues import Served, jobs_run_by, mapping
 from stepseal.verify.yamlfiles import parse_yaml
@@ -59,7 +60,7 @@ def test_no_network_no_root_no_writable_root(repo, engine, alice, bob):
     assert "GREETING=$(hello) there" in logs["env"] and "of-host" not in logs["env"]
     assert logs["cpu"].split()[0] == "50000"
     assert (report["status"], report["head"]) == ("passed", repo.base)
-    assert bob.json("verify run.zip --key", alice.key)["ok"]
+    assert f"Unit tests on {repo.base}" in bob("verify run.zip --key", alice.key).stdout
 
 
 def test_the_snapshot_is_the_heads_bytes(repo, engine, alice):
@@ -118,8 +119,27 @@ def test_checks_are_weighed_and_a_long_log_is_cut(repo, engine, alice):
 def test_a_snapshot_too_large_for_its_storage(repo, engine):
     repo.approve(policy([step("never", "true")], engine.image, storage_mib=1))
     head = repo.commit({f"small/{n}": str(n) for n in range(400)})  # Each takes a whole page.
-    report, _ = run(repo, head=head, status=1)
+    report, _ = run(repo, "--bundle", "../run.zip", head=head, status=1)
     assert (report["status"], report["steps"][0]["status"]) == ("storage_full", "not_run")
+    assert repo.person.json("verify ../run.zip", status=4)["verdicts"]["claims"]
+    # What tar said names a contributor's files, so it is content that can be erased.
+    members = members_of(repo.path.parent / "run.zip")
+    assert "did not unpack" in report["error"] and b"did not unpack" not in members["events.jsonl"]
+    assert report["error"].encode() in members.values()
+
+
+@pytest.mark.needs("dash", "ldd")
+@pytest.mark.parametrize("program", ["df", "tar"])
+def test_an_image_that_lacks_a_program_spoils_one_job_only(repo, engine, alice, bob, program):
+    repo.approve(fields := policy([step("unit", "true")], engine.build(without=program)))
+    with Served(bob) as queue:
+        name = queue.register(fields)
+        first, second = (queue.submit(name, repo.base) for _ in range(2))
+        state, repositories = queue.enroll(name, repo)
+        line = f"actions serve --state {state} --repositories {repositories} --trust-image"
+        assert alice.json(line, status=1, timeout=120)["error"]["code"] == "host-unfit"
+        assert f"`{program}`" in queue.job(first)["attention"]
+        assert queue.job(second)["state"] == "queued"
 
 
 def test_doctor_names_what_is_lacking(repo, engine, alice):
@@ -147,7 +167,7 @@ def test_no_container_outlives_its_runner(repo, engine, alice, number):
         assert (process.returncode, json.loads(said)["status"]) == (130, "interrupted")
     else:
         wait_for(lambda: not engine.containers())
-    alice("export --step 'Unit tests' -o ../run.zip")
+    alice(f"export --step 'Unit tests on {repo.base}' -o ../run.zip")
     assert alice.json("verify ../run.zip", status=4)["verdicts"]["claims"]
 
 

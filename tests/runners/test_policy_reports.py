@@ -59,6 +59,11 @@ def test_no_cut_of_a_log_shows_part_of_a_secret(cap, repeats, chunk):
     assert not set(kept) & set(b"QWRTUIOP")
 
 
+def test_masks_cannot_take_a_log_past_its_cap():
+    (log := CappedLog(100, Redactor({}))).write(b"a://b:c@d\n" * 10)
+    assert len(log.result()) <= 100 < log.total
+
+
 def test_junit_and_the_report_keep_text_as_text(alice, project):
     checks = [
         step("odd", "<b>\x1b]]>"),

@@ -2,24 +2,31 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
+from urllib.parse import quote, urlencode
 
 import pytest
 from containers import Repo, policy, step, toml, wait_for
+from forging import compact
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 from openapi_spec_validator import validate
 from people import Person
-from queues import NO_OP, Served
+from queues import NO_OP, NoOp, Served
 from stepseal.ledger.keys import SigningKey
 from stepseal.runners.queue import enrolling
 from stepseal.runners.queue import messages as m
 from stepseal.runners.queue.client import Client
 from stepseal.runners.queue.device import Lease, open_device
 from stepseal.runners.queue.routes import ROUTES
+from stepseal.verify.claims.queue.records import Submission
 from stepseal.verify.errors import StepsealError
 from stepseal.verify.keys import fingerprint
 
+JSON = st.none() | st.integers() | st.text() | st.lists(st.text())
 OWNER, CALLERS, DEVICE = {"owner"}, {"owner", "submitter"}, {"device"}
 ALLOWED = {
     "GET /openapi.json": CALLERS | DEVICE, "GET /api/overview": OWNER, "POST /api/policies": OWNER,
@@ -118,6 +125,7 @@ def test_policies_are_immutable_revisions(queue, fields, name):
     assert queue("POST /api/policies/toml", {"toml": toml(fields)})["id"] == name
     changed = queue.register(fields | {"steps": [step("unit", "false")]})
     assert (name[-3:], changed[-3:], queue.register(fields)) == ("-r1", "-r2", name)
+    assert queue.register(fields | {"name": "Vérification (2)"}) == "verification-2-r1"
     assert "`mode`" in refusal(queue.register, policy([step("a", "b")], mode="verify")).message
     secret = {"steps": [step("a", "b", env={"TOKEN": "abcdefgh"})]}
     assert "env.TOKEN" in refusal(queue.register, fields | secret).message
@@ -251,7 +259,8 @@ def test_assignments_are_signed_for_one_request(queue, name, repo):
     def opened(signed, kind=m.Assignment, nonce=nonce):
         return m.open_signed(signed, kind, state.queue_key, state.device, nonce)
 
-    asked = m.LeaseRequest([name], nonce)
+    digests = {each["id"]: each["digest"] for each in queue("GET /api/overview")["policies"]}
+    asked = m.LeaseRequest({name: digests[name]}, nonce)
     signed, again = (client.call("POST /api/leases", m.Offer, asked).assignment for _ in range(2))
     assert opened(signed).job == opened(again).job == jobs[0]
     edited = m.Signed(signed.payload.replace(repo.base, "a" * 40), signed.signature)
@@ -267,13 +276,92 @@ def test_a_device_runs_only_what_its_owner_approved(queue, name, repo, fields):
 
     job = queue.submit(changed := queue.register(fields | {"steps": [step("a", "b")]}), repo.base)
     with queue.device(changed, repo) as device:
-        device.work(device.take(), never)
+        assert refusal(device.take).code == "policy-not-approved"
+        # Nor does it obey a queue that assigns the job all the same.
+        submission = Submission(changed, repo.base, "script", "b1")
+        assigned = m.Assignment("", "", "0" * 64, job, submission, "0" * 64, 1, 600)
+        lease = Lease(device, assigned, time.monotonic())
+        assert refusal(device.run, lease, never).code == "policy-not-approved"
         assert not device.project.ledger.streams("policy")
-    assert "not the policy that this device has approved" in queue.job(job)["attention"]
+    assert queue.job(job)["state"] == "queued"
 
     repo.sha256 = "0" * 64
     opening = open_device(*queue.enroll(name, repo), print, NO_OP)
     assert refusal(opening.__enter__).code == "policy-not-approved"
+
+
+def test_a_device_that_lost_its_clone_stops_at_the_first_job(queue, name, repo):
+    jobs = [queue.submit(name, repo.base) for _ in range(2)]
+    with queue.device(name, repo) as device:
+        shutil.rmtree(repo.path)
+        assert refusal(list, device.serve(never)).code == "bad-repository"
+    assert [queue.job(job)["state"] for job in jobs] == ["needs_attention", "queued"]
+
+
+def test_a_container_that_broke_is_no_verdict_on_the_commit(queue, name, repo, monkeypatch):
+    monkeypatch.setattr(NoOp, "run", lambda *_: (None, "error"))
+    job = queue.submit(name, repo.base)
+    with queue.device(name, repo) as device:
+        assert device.work(device.take(), never).state == "needs_attention"
+    assert "container ended" in queue.job(job)["attention"]
+
+
+def test_a_troubled_job_stands_in_a_whole_export(bob, repo, fields):
+    with Served(bob, "--lease", 1) as queue:
+        name = queue.register(fields)
+        token = queue.grant("submitter", name)
+        job = queue.submit(name, repo.base, token=token["secret"])
+        queue(f"POST /api/grants/{token['id']}/revoke")
+        with queue.device(name, repo) as device:
+            device.take()
+            wait_for(lambda: queue.job(job)["state"] == "needs_attention")
+            queue.kill()
+            queue.options = ()
+            queue.start()
+            queue(f"POST /api/jobs/{job}/requeue", {"fence": 1})
+            lease = device.take()
+            queue(f"POST /api/jobs/{job}/cancel", {"fence": 2})
+            assert device.work(lease, never).state == "passed"
+        queue(f"POST /api/jobs/{queue.submit(name, repo.base)}/cancel", {"fence": 0})
+    bob.variables["STEPSEAL_KEY"] = (queue.folder / "key").read_text()
+    bob("audit", cwd=queue.folder)
+    bob(f"export --all --step {job} -o {bob.folder}/all.zip", cwd=queue.folder)
+    assert f"{name} on {repo.base}" in bob("verify all.zip").stdout
+
+    (queue.folder / "key").write_text(SigningKey().openssh())
+    said = bob.json(f"queue serve --dir {queue.folder} --port 0", status=1)
+    assert "not the key that began" in said["error"]["message"]
+
+
+def test_mistakes_are_named(queue, name, repo):
+    for line, status, words in [
+        ("cancel ''", 2, "whole id"), ("revoke \udcff", 2, "whole id"),
+        (f"submit {name} main --job-id b1", 2, "full commit id"),
+        (f"submit 'Unit tests' {repo.base} --job-id b1", 2, "policy's id"),
+        (f"submit {name} {repo.base} --job-id 'build 1'", 2, "external id"),
+        (f"serve --port 0 --dir {repo.path}", 1, "git work tree"),
+    ]:  # fmt: skip
+        assert words in queue.owner.json(f"queue {line}", status=status)["error"]["message"]
+
+
+def test_a_request_past_its_limit_is_not_read(queue, name, repo):
+    secret = enrolling.load_state(queue.enroll(name, repo)[0]).secret
+    for line, limit in [("/api/leases", 256 << 10), (f"/api/jobs/{'0' * 32}/result", 80 << 20)]:
+        headers = {"Authorization": f"Bearer {secret}", "Content-Length": str(limit + 1)}
+        status, _, said = queue.raw(f"POST {line}", headers=headers)
+        assert status == 413 and f"{limit:,}".encode() in said
+
+
+@given(
+    st.sampled_from([line for line in ALLOWED if "owner" in ALLOWED[line] and "/api" in line]),
+    st.text(min_size=1).filter(lambda text: "/" not in text),
+    st.dictionaries(st.sampled_from(["state", "before", "limit"]), st.text("0129e.-infa")),
+    st.binary() | st.dictionaries(st.sampled_from(["toml", "fence", "label"]), JSON).map(compact),
+)
+def test_no_request_breaks_the_queue(queue, line, id_, query, body):
+    line = line.replace("{id}", quote(id_)) + "?" + urlencode(query)
+    status, _, said = queue.raw(line, body, {"Authorization": f"Bearer {queue.token}"})
+    assert status == 200 or (status in (400, 404) and json.loads(said)["error"]["code"])
 
 
 def test_a_cancelled_job_is_not_leased(queue, name, repo):
@@ -288,6 +376,8 @@ def test_a_ci_job_names_its_own_submission(queue, name, alice):
     alice.variables |= {"JENKINS_URL": "x", "JOB_NAME": "lab/é main", "BUILD_NUMBER": "9"}
     job = alice.json(f"queue submit {name} {'a' * 40} --adapter jenkins")["submission"]
     assert job["external_id"] == f"jenkins:lab+2f+c3a9+20main:9@{name}@{'a' * 12}"
+    alice.variables["JOB_NAME"] = "é" * 100
+    assert alice.json(f"queue submit {name} {'a' * 40} --adapter jenkins")["state"] == "queued"
 
 
 def test_serving_is_refused_twice_or_bare_on_a_network(queue):
@@ -306,7 +396,11 @@ def test_tls(bob):
     )
     with Served(bob, "--tls-cert", "cert.pem", "--tls-key", "key.pem") as queue:
         assert refusal(queue.counts).code == "bad-tls"
-        assert bob.json("queue status --ca cert.pem")["fingerprint"] == queue.pin
+        bob.write(
+            "saved.pem", "\ufeff" + (bob.folder / "cert.pem").read_text().replace("\n", "\r\n")
+        )
+        assert bob.json("queue status --ca saved.pem")["fingerprint"] == queue.pin
+        assert "it is empty" in bob("queue status --ca /dev/null", status=2).stderr
         queue.process.terminate()
         assert queue.process.wait(60) == 0
 

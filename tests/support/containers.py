@@ -5,6 +5,7 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tarfile
@@ -12,8 +13,6 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-
-import pytest
 
 ARCH = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), "arm64")
 NO_IMAGE = "sha256:" + "0" * 64
@@ -40,12 +39,17 @@ class Engine:
         env = os.environ | self.variables
         return subprocess.run(["docker", *arguments], env=env, capture_output=True, **options)
 
-    def build(self, *changes, applets=True):
+    def build(self, *changes, applets=True, without=""):
         busybox = shutil.which("busybox")
         names = subprocess.check_output([busybox, "--list"], text=True).split() if applets else []
         with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", dereference=True) as tar:
             tar.add(busybox, "bin/busybox")
-            for name in set(names) - {"busybox"}:
+            if without:  # Busybox's shell would still find the applet.
+                names.remove("sh")
+                tar.add(shell := shutil.which("dash"), "bin/sh")
+                for library in re.findall(r"/\S+", subprocess.getoutput(f"ldd {shell}")):
+                    tar.add(library)
+            for name in set(names) - {"busybox", without}:
                 link = tarfile.TarInfo(f"bin/{name}")
                 link.type, link.linkname = tarfile.SYMTYPE, "busybox"
                 tar.addfile(link)
@@ -65,11 +69,17 @@ class Engine:
         return any(word.encode() in top for top in tops)
 
 
+def _skip(reason):
+    import pytest
+
+    pytest.skip(reason)
+
+
 @contextmanager
-def private_engine():
+def private_engine(give_up=_skip):
     """On a socket of its own. It changes nothing of the host's network."""
     if os.geteuid() or not all(map(shutil.which, ["dockerd", "docker", "busybox"])):
-        pytest.skip("a private Docker engine needs root, dockerd and a static busybox")
+        give_up("a private Docker engine needs root, dockerd and a static busybox")
     folder = Path(tempfile.mkdtemp(prefix="ss-d", dir="/tmp"))
     version = subprocess.check_output(["dockerd", "--version"], text=True)
     settings = {"deprecated-key-path": f"{folder}/key.json"} if " 20." in version else {}
@@ -86,11 +96,11 @@ def private_engine():
     try:
         wait_for(lambda: daemon.poll() is not None or engine.docker("ps").returncode == 0, 120)
         if daemon.poll() is not None:
-            pytest.skip(f"the engine cannot start: {(folder / 'log').read_text()[-500:]}")
+            give_up(f"the engine cannot start: {(folder / 'log').read_text()[-500:]}")
         engine.image = engine.build()
         trial = engine.docker("run", "--rm", "--network=none", engine.image, "true")
         if trial.returncode:
-            pytest.skip(f"the engine cannot start a container: {trial.stderr.decode()}")
+            give_up(f"the engine cannot start a container: {trial.stderr.decode()}")
         yield engine
     finally:
         daemon.terminate()

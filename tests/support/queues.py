@@ -32,7 +32,7 @@ NO_OP = Engine(lambda plan: "no-op", lambda plan, run_id, should_stop: nullconte
 class Served:
     def __init__(self, owner, *options):
         self.owner, self.options, self.port = owner, options, 0
-        self.folder = owner.folder / "queue"
+        self.folder = owner.folder.with_name(f"{owner.name}-queue")
         self.devices = []
         self.start()
 

@@ -1,15 +1,20 @@
 """Correctly signed bundles that lie about a policy, a run or a job."""
 
 import copy
+import time
+import zipfile
 from contextlib import closing
 
 import pytest
 from containers import Repo, policy, step
-from forging import Forgery
+from forging import Forgery, write_zip
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import convert
 from msgspec.structs import replace
 from people import Person
-from queues import NO_OP
+from queues import NO_OP, NoOp
+from stepseal.ledger.audit import audit
 from stepseal.ledger.keys import SigningKey
 from stepseal.ledger.project import Project
 from stepseal.ledger.receive import open_intact
@@ -21,8 +26,11 @@ from stepseal.runners.queue.service import Caller, Queue
 from stepseal.runners.queue.views import bundle_of
 from stepseal.verify.claims import queue as queue_claims
 from stepseal.verify.claims.policies.plans import Policy
-from stepseal.verify.claims.policies.runs import StepRan, Ticket, grade
+from stepseal.verify.claims.policies.runs import CiJob, StepRan, Ticket, grade
+from stepseal.verify.claims.queue import results
+from stepseal.verify.claims.queue.jobs import name_for
 from stepseal.verify.claims.queue.records import Revoked, Submission
+from stepseal.verify.errors import Refusal
 from stepseal.verify.events import Stream
 from stepseal.verify.keys import fingerprint
 from stepseal.verify.trust import Trust
@@ -44,7 +52,10 @@ def run_bundle(folder, fields, ticket=None):
     order = make_order(repository, fields["mode"], repo.base, repo.base, repo.sha256)
     with Project.at(folder, key=KEY) as project:
         ticket = ticket and ticket(repo.base)
-        run = run_order(project, repository, order, lambda: None, ticket=ticket, engine=NO_OP)
+        ci = ticket and CiJob("script", "b1")
+        run = run_order(
+            project, repository, order, lambda: None, ci=ci, ticket=ticket, engine=NO_OP
+        )
         (folder / "run.zip").write_bytes(bundle_of(project, run.id))
     return folder / "run.zip", order
 
@@ -105,7 +116,11 @@ def test_an_honest_failure_fails_only_the_outcome(failed_run, tmp_path):
         (lambda f: order_of(f).update(source=order_of(f)["source"] + "#"), "false-policy-digest"),
         (lambda f: order_of(f).update(source="["), "false-plan"),
         (lambda f: f.bodies("policy.started")[0].update(name="Release gate"), "false-plan"),
-        (lambda f: f.bodies("policy.finished")[0].update(error="no engine"), "false-report"),
+        (lambda f: order_of(f).update(head="1" * 40), "false-plan"),
+        (lambda f: order_of(f).update(path="../verify.toml"), "false-plan"),
+        (lambda f: f.bodies("policy.finished")[0].update(ended_by="cancelled"), "false-ending"),
+        (lambda f: drop(f, "policy.step", 1), "false-ending"),
+        (lambda f: f.bodies("policy.step")[0].update(milliseconds=120_001), "cap-ignored"),
         (lambda f: drop(f, "policy.step"), "unplanned-step"),
         (lambda f: repeat(f, "policy.step", exit_code=0), "unplanned-step"),
         (lambda f: f.bodies("policy.step")[0].update(ended_by="timed_out"), "unplanned-step"),
@@ -115,6 +130,23 @@ def test_an_honest_failure_fails_only_the_outcome(failed_run, tmp_path):
 def test_a_false_run_fails_claims(failed_run, tmp_path, lie, code):
     lie(forgery := Forgery(failed_run[0]))
     assert ("C7", code) in problems(forgery.write(tmp_path / "f.zip", KEY))
+
+
+@pytest.mark.parametrize("cause", [{}, {"ended_by": "timed_out"}])
+def test_a_failed_advisory_check_cannot_be_left_out(tmp_path, cause):
+    checks = [step("unit", "true"), step("style", "false", required=False)]
+    forgery = Forgery(run_bundle(tmp_path, policy(checks, mode="verify"))[0])
+    del forgery.content["objects/" + forgery.bodies("policy.step")[1]["log"][7:]]
+    drop(forgery, "policy.step", 1)
+    report_of(forgery)["steps"][1]["status"] = "not_run"
+    forgery.bodies("policy.finished")[0].update(cause)
+    assert problems(forgery.write(tmp_path / "f.zip", KEY)) == {("C7", "false-ending")}
+
+
+def test_a_step_that_ends_late_has_timed_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(NoOp, "run", lambda *_: (time.sleep(1.01) or 0, None))
+    path, _ = run_bundle(tmp_path, policy([step("unit", "true")], timeout_sec=1))
+    assert problems(path) == {("O3", "policy-not-passed")}
 
 
 def test_an_execution_policy_that_was_not_approved_fails_claims(tmp_path, monkeypatch):
@@ -142,21 +174,29 @@ def failed_job(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, closing(Queue(str(folder / "queue"), 600)) as queue:
         patch.setenv("STEPSEAL_HOME", str(folder))
         owner, registered = Caller("owner"), queue.register(convert(fields, Policy))
-        scope = [registered.name]
+        scope, digests = [registered.name], {registered.name: registered.digest}
+        token = queue.state.grants[queue.grant(owner, m.GrantRequest("ci", "submitter", scope)).id]
         device = queue.state.grants[queue.grant(owner, m.GrantRequest("lab", "device", scope)).id]
         queue.enroll(device, m.EnrollRequest(KEY.signer, "1" * 64, m.new_nonce()))
 
         def ticket(commit):
-            job = queue.submit(owner, Submission(scope[0], commit, "script", "b1"))
-            queue.lease(device, m.LeaseRequest(scope, m.new_nonce()))
+            job = queue.submit(
+                Caller("submitter", token), Submission(scope[0], commit, "script", "b1")
+            )
+            queue.lease(device, m.LeaseRequest(digests, m.new_nonce()))
             decline = m.Decline(1, commit, registered.digest, m.new_nonce(), "busy")
             queue.requeue(queue.decline(device, job.id, decline), 1)
-            queue.lease(device, m.LeaseRequest(scope, m.new_nonce()))
+            queue.lease(device, m.LeaseRequest(digests, m.new_nonce()))
+            queue.lease_seconds *= 2  # So that the heartbeat is worth an event.
+            queue.heartbeat(
+                device, job.id, m.Heartbeat(2, commit, registered.digest, m.new_nonce())
+            )
             return Ticket(queue.ledger.id, job.id, 2)
 
         result = run_bundle(folder, fields, ticket)[0].read_bytes()
         job = queue.complete(device, queue.state.order[0], 2, result)
         (folder / "job.zip").write_bytes(bundle_of(queue.project, job.id))
+        assert audit(queue.ledger).ok
         return folder / "job.zip", queue.key
 
 
@@ -184,8 +224,20 @@ def without(*kinds):
     return edit
 
 
-def other_commit(events, _bundle):
-    events["submitted"].body.submission.commit = "1" * 40
+def submitted_with(**fields):
+    def edit(events, _bundle):
+        body = events["submitted"].body
+        body.submission = replace(body.submission, **fields)
+        body.name = name_for(body.submission)
+
+    return edit
+
+
+def token_with(**fields):
+    def edit(events, bundle):
+        change("token", **fields)({"token": bundle.find(events["submitted"].body.grant)[1]}, None)
+
+    return edit
 
 
 @pytest.mark.parametrize(
@@ -196,12 +248,19 @@ def other_commit(events, _bundle):
         (change("completed", bundle="blake3:" + "0" * 64), "result-absent"),
         (change("completed", fence=1), "stale-lease"),
         (change("leased", expires="2000-01-01T00:00:00.000000Z"), "stale-lease"),
+        (change("renewed", expires="2000-01-01T00:00:00.000000Z"), "stale-lease"),
         (change("enrolled", key=SigningKey().signer), "bad-result"),
         (change("granted", policies=["other"]), "not-enrolled"),
         (change("granted", role="submitter"), "not-enrolled"),
         (change("registered", digest="0" * 64), "false-plan"),
         (change("submitted", name="job release"), "wrong-state"),
-        (other_commit, "bad-result"),
+        (submitted_with(commit="1" * 40), "bad-result"),
+        (submitted_with(external_id="release"), "bad-result"),
+        (change("lapsed", cause="expired", detail=None), "false-lapse"),
+        (change("lapsed", detail=None), "false-lapse"),
+        (token_with(role="device"), "not-granted"),
+        (token_with(policies=["other"]), "not-granted"),
+        (token_with(expires="2000-01-01T00:00:00.000000Z"), "not-granted"),
         (without("requeued"), "wrong-state"),
         (without("lapsed", "requeued"), "wrong-state"),
     ],
@@ -227,6 +286,44 @@ def test_a_revoked_device_or_a_reused_enrollment_fails_claims(failed_job, body, 
         bundle.streams = lambda _kind: [*streams, Stream([extra])]
         codes = {problem.code for s in streams for problem in queue_claims.judge(s, bundle)}
     assert ("not-enrolled" in codes) is refused
+
+
+def test_a_revoked_token_submits_nothing(failed_job):
+    with open_intact(failed_job[0]) as bundle:
+        job = max(others := bundle.streams("queue"), key=lambda stream: len(stream.events))
+        first = job.events[0]
+        revoked = replace(first, seq=first.seq - 0.5, body=Revoked(first.body.grant))
+        bundle.streams = lambda _kind: [*others, Stream([revoked])]
+        assert [problem.code for problem in queue_claims.judge(job, bundle)] == ["not-granted"]
+
+
+def test_a_policy_cannot_go_by_another_name(failed_job):
+    with open_intact(failed_job[0]) as bundle:
+        (stream,) = (s for s in bundle.streams() if s.events[0].type == "queue.registered")
+        stream.events[0].body.name = "release-gate-r1"
+        assert [problem.code for problem in queue_claims.judge(stream, bundle)] == ["false-plan"]
+
+
+@pytest.fixture(scope="module")
+def result(failed_job):
+    return (failed_job[0].parent / "run.zip").read_bytes()
+
+
+@given(data=st.data())
+def test_a_damaged_result_is_refused_or_unchanged(result, data):
+    # Most of the zip's structure is at its end.
+    at = data.draw(st.integers(0, len(result) - 1) | st.integers(len(result) - 900, len(result)))
+    damaged = result[:at] + data.draw(st.binary(max_size=4)) + result[at + 2 :]
+    try:
+        assert results.open_intact(damaged).checkpoint == results.open_intact(result).checkpoint
+    except Refusal as refusal:
+        assert refusal.code == "bad-result"
+
+
+def test_a_result_may_not_unpack_past_its_limit(tmp_path):
+    path = write_zip(tmp_path / "r.zip", {"x": bytes(81 << 20)}, zipfile.ZIP_DEFLATED)
+    with pytest.raises(Refusal, match="unpacks to more than 83,886,080"):
+        results.open_intact(path.read_bytes())
 
 
 def test_a_result_cannot_be_moved_to_another_queue(failed_job, tmp_path):

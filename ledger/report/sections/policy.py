@@ -27,10 +27,11 @@ def _run(stream: Stream, first: Planned | Started, evidence: Evidence) -> str:
     report = grade(order, ran, finished and finished.ended_by)
     started = first if isinstance(first, Started) else None
     ci, unended = started and started.ci, "unfinished" if started else "only planned"
+    said = evidence.read(finished.detail) if finished and finished.detail else None
     facts = html.facts([
         ("Result", status_badge(report.status) if finished else unended),
         ("Score", finished and f"{report.score} of {report.out_of}"),
-        ("Error", finished and finished.error),
+        ("Error", said and said[:10_000].decode(errors="replace")),
         ("Repository", plan.repository),
         ("Head", html.code(order.head)),
         ("Trusted base", html.code(order.trusted_base)),

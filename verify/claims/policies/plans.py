@@ -15,12 +15,17 @@ from ...userfiles import parse_toml
 POLICY_BYTES = 64 << 10
 ALL_LOGS_BYTES = 64 << 20
 
+END = r"(?![\s\S])"  # `$` would let a final line break through, and JSON Schema has no \Z.
 Mode = Literal["actions", "verify"]
 Arch = Literal["amd64", "arm64"]
 Label = Annotated[str, Meta(min_length=1, max_length=200)]
-StepId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}(?![\s\S])")]
-CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})(?![\s\S])")]
-Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}(?![\s\S])")]
+StepId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}" + END)]
+CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})" + END)]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}" + END)]
+Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}" + END)]
+
+# tomllib needs memory in the square of a dotted key's length.
+_DEEP_KEY = r"""(?:\.[ \t]*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}"""
 
 
 class Limits(Data):
@@ -96,10 +101,16 @@ def bad_key(source: str, key: str, reason: str) -> BadInput:
     return BadInput("bad-policy", f"{source}: `{key}` {reason}")
 
 
-def plan_of_text(text: str, source: str) -> Plan:
-    if len(text.encode()) > POLICY_BYTES:
+def require_short(size: int, source: str) -> None:
+    if size > POLICY_BYTES:
         raise BadInput("bad-policy", f"{source} is over the limit of {POLICY_BYTES:,} bytes")
-    return plan_of(parse_toml(text.removeprefix("\ufeff"), Policy, source), source)
+
+
+def policy_of_text(text: str, source: str) -> Policy:
+    require_short(len(text.encode()), source)
+    if re.search(_DEEP_KEY, text):
+        raise BadInput("bad-policy", f"{source} has a dotted name over the limit of 32 parts")
+    return parse_toml(text.removeprefix("\ufeff"), Policy, source)
 
 
 def plan_of(policy: Policy, source: str) -> Plan:

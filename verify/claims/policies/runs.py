@@ -1,11 +1,11 @@
 """The record of running a plan, and the report that follows from it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from ...digests import FileDigest, Hex64, Size
 from ...events import Body, Data
-from .plans import CommitId, Plan, Sha256
+from .plans import CommitId, Id, Plan, Sha256
 
 Adapter = Literal["github", "gitlab", "jenkins", "script"]
 Cap = Literal["timed_out", "out_of_memory", "too_many_processes", "storage_full"]
@@ -38,7 +38,7 @@ class Ticket(Data):
     """The lease that a run answers."""
 
     queue: Hex64
-    job: str
+    job: Id
     fence: Size
 
 
@@ -96,14 +96,17 @@ class Report(Data):
 
 
 class Finished(Body):
-    """`ended_by` says why the job ended between two steps, or before the first."""
+    """`ended_by` says why no next step began. `detail` is content: what the engine said."""
 
     TYPE = "policy.finished"
     CLOSES = True
 
     report: Report
     ended_by: Cap | Stop | None = None
-    error: str | None = None
+    detail: FileDigest | None = None
+
+    def attachments(self) -> Iterable[tuple[str, str]]:
+        return [("(job)", self.detail)] if self.detail else []
 
 
 def status_of(ran: StepRan | None) -> Status:
@@ -115,6 +118,10 @@ def status_of(ran: StepRan | None) -> Status:
 def ends_job(plan: Plan, ran: StepRan) -> bool:
     """A failed check leaves the others to run. A failed step, a cap or a stop does not."""
     return ran.ended_by is not None or (plan.mode == "actions" and status_of(ran) != "passed")
+
+
+def is_late(plan: Plan, ran: Sequence[StepRan]) -> bool:
+    return sum(each.milliseconds for each in ran) > 1000 * plan.caps.timeout_sec
 
 
 def grade(order: Order, ran: Sequence[StepRan], ended_by: Cap | Stop | None) -> Report:
@@ -130,7 +137,7 @@ def grade(order: Order, ran: Sequence[StepRan], ended_by: Cap | Stop | None) -> 
     status: Status = cut_short or "failed"
     if all(step.status == "passed" for step in steps if step.required):
         # An advisory check may hit a cap, but a run that someone stopped certifies nothing.
-        if cut_short not in ("cancelled", "interrupted", "lease_lost", "error"):
+        if cut_short not in get_args(Stop):
             status = "passed"
     score = sum(step.weight for step in steps if step.status == "passed")
     return Report(

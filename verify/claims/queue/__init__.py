@@ -1,5 +1,6 @@
 """The signed queue: each move of a job was allowed, and its result is the device's own."""
 
+import re
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ from ...events import Body, Event, Ref, Stream
 from ...evidence import Evidence
 from ...keys import fingerprint
 from ..policies.plans import plan_of
-from .jobs import Job, job_of
+from .jobs import Job, job_of, stem_for
 from .records import Enrolled, Granted, Leased, Registered, Revoked, Submitted
 from .results import open_result
 
@@ -33,6 +34,8 @@ def _check(stream: Stream, evidence: Evidence) -> Job | None:
             plan = plan_of(body.policy, body.name)
             if (plan, plan.digest, plan.mode) != (body.plan, body.digest, "actions"):
                 raise Refusal("false-plan", "its plan does not follow from an execution policy")
+            if not re.fullmatch(stem_for(plan) + "[1-9][0-9]*", body.name):
+                raise Refusal("false-plan", "its id does not follow from its policy's name")
         case Enrolled() as body:
             grant = _earlier(evidence, first, body.grant, Granted)
             if grant.role != "device" or first.time >= grant.expires:
@@ -50,11 +53,16 @@ def _check(stream: Stream, evidence: Evidence) -> Job | None:
 
 def _check_job(stream: Stream, evidence: Evidence) -> Job:
     job = job_of(stream)
-    registered = _earlier(
-        evidence, stream.events[0], stream.all(Submitted)[0].registered, Registered
-    )
+    first, (submitted,) = stream.events[0], stream.all(Submitted)
+    registered = _earlier(evidence, first, submitted.registered, Registered)
     if registered.name != job.submission.policy:
         raise Refusal("false-plan", "it names one policy and rests on another")
+    if submitted.grant:
+        token = _earlier(evidence, first, submitted.grant, Granted)
+        held = first.time < token.expires and registered.name in token.policies
+        revoked = _ended_before(evidence, first, submitted.grant, Revoked)
+        if token.role != "submitter" or revoked or not held:
+            raise Refusal("not-granted", "it rests on no token that held for its policy")
     device = None
     for event in stream.events:
         if isinstance(event.body, Leased):

@@ -1,12 +1,15 @@
 """A job's state machine. The queue asks it before each event, and a recipient replays it."""
 
+import re
 from typing import Literal
+from unicodedata import ucd_3_2_0
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ...errors import Refusal
 from ...events import Body, Event, Stream
+from ..policies.plans import Plan
 from .records import (
     Cancelled,
     CancelRequested,
@@ -40,7 +43,16 @@ class Job(Struct, frozen=True, gc=False):
 
 
 def name_for(submission: Submission) -> str:
-    return f"job {submission.external_id}"
+    """`verify` prints it, so it says which policy and commit the yes is about."""
+    return f"job {submission.external_id}: {submission.policy} on {submission.commit}"
+
+
+def stem_for(plan: Plan) -> str:
+    """A policy's id is this and the number of its revision."""
+    # Unicode 3.2 is the one version that every Python has.
+    bare = ucd_3_2_0.normalize("NFKD", plan.name).encode("ascii", "ignore").decode()
+    words = "-".join(re.findall(r"[a-z0-9]+", bare.lower()))
+    return f"{words[:48] or 'policy'}-r"
 
 
 def begin(event: Event, body: Submitted) -> Job:
@@ -64,11 +76,18 @@ def advance(job: Job, body: Body | None, time: str) -> Job:
     elif body.fence != job.fence + isinstance(body, Leased):
         message = f"the job is at lease {job.fence}, not {body.fence}. Look at it again."
         raise Refusal("stale-lease", message)
+    if isinstance(body, Leased | Renewed) and body.expires <= time:
+        raise Refusal("stale-lease", "a lease cannot end before it is given")
+    if isinstance(body, Lapsed) and (
+        (body.cause == "expired" and time < job.expires)
+        or (body.cause == "declined") != (body.detail is not None)
+    ):
+        raise Refusal("false-lapse", f"the record does not show lease {job.fence} as {body.cause}")
     job = replace(job, updated=time)
     match body, job.state:
         case Leased(), "queued":
             return replace(job, state="running", fence=body.fence, lease=body, expires=body.expires)
-        case Renewed(), _:
+        case Renewed(), "running":
             return replace(job, expires=body.expires)
         case Completed(), _:
             state = body.status if body.status in ("passed", "cancelled") else "failed"

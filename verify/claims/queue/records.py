@@ -7,17 +7,15 @@ from msgspec import Meta
 
 from ...digests import FileDigest, Size
 from ...events import Body, Data, Ref
-from ..policies.plans import CommitId, Label, Plan, Policy, Sha256
+from ..policies.plans import END, CommitId, Id, Label, Plan, Policy, Sha256
 from ..policies.runs import Adapter, Status
 
-_END = r"(?![\s\S])"  # `$` would let a final line break through, and JSON Schema has no \Z.
 Time = Annotated[
-    str, Meta(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T(?:[0-9]{2}:){2}[0-9]{2}\.[0-9]{6}Z" + _END)
+    str, Meta(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T(?:[0-9]{2}:){2}[0-9]{2}\.[0-9]{6}Z" + END)
 ]
-PolicyId = Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,60}" + _END)]
-ExternalId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@+-]{0,199}" + _END)]
-Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}" + _END)]
-PublicKey = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=" + _END)]
+PolicyId = Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,60}" + END)]
+ExternalId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@+-]{0,199}" + END)]
+PublicKey = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=" + END)]
 
 
 class Registered(Body):
@@ -27,7 +25,6 @@ class Registered(Body):
     CLOSES = True
 
     name: PolicyId
-    revision: Size
     digest: Sha256
     policy: Policy
     plan: Plan
@@ -76,15 +73,17 @@ class Submission(Data):
 
 
 class Submitted(Body):
+    """`grant` is the submitter's token. The owner has none."""
+
     TYPE = "queue.submitted"
 
     name: str
     submission: Submission
     registered: Ref
-    by: str
+    grant: Ref | None = None
 
     def needs(self) -> Iterable[Ref]:
-        return [self.registered]
+        return filter(None, [self.registered, self.grant])
 
 
 class Move(Body):

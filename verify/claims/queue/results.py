@@ -12,8 +12,9 @@ from ...trust import Trust
 from ...verdict import judge_bundle
 from ...zipindex import read_index
 from ..policies.plans import ALL_LOGS_BYTES, Plan
-from ..policies.runs import Finished, Report, Started, Ticket
+from ..policies.runs import CiJob, Finished, Report, Started, Ticket
 from .jobs import Job
+from .records import Submission
 
 RESULT_BYTES = ALL_LOGS_BYTES + (16 << 20)
 
@@ -51,6 +52,10 @@ def open_intact(data: bytes) -> Bundle:
     return bundle
 
 
+def ci_of(submission: Submission) -> CiJob:
+    return CiJob(submission.adapter, submission.external_id)
+
+
 def open_result(data: bytes, key: str, queue: str, job: Job, plan: Plan) -> Report:
     """The report, if the device with `key` signed it for this very lease, commit and plan."""
     bundle = open_intact(data)
@@ -68,7 +73,7 @@ def open_result(data: bytes, key: str, queue: str, job: Job, plan: Plan) -> Repo
     for problem in judge_bundle(bundle, Trust({fingerprint(key): "device"})).problems:
         if problem.code != "policy-not-passed":
             _refuse(f"{problem.where}: {problem.message}")
-    if started.ticket != Ticket(queue, job.id, job.fence):
+    if started.ticket != Ticket(queue, job.id, job.fence) or started.ci != ci_of(job.submission):
         _refuse("it answers another job or lease")
     if started.order.head != job.submission.commit:
         _refuse("it is about another commit")
