@@ -11,6 +11,8 @@ import msgspec
 
 from ..verify import progress
 from ..verify.names import printable, recordable
+from ..verify.wording import count as count
+from ..verify.wording import human_size as human_size
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -111,15 +113,3 @@ def table(rows: Sequence[Sequence[object]], indent: str = "") -> list[str]:
 def some(lines: Sequence[str], limit: int = 10, indent: str = "  ") -> list[str]:
     more = [f"and {len(lines) - limit:,} more (--json lists all)"] if len(lines) > limit else []
     return [indent + line for line in [*lines[:limit], *more]]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def human_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.1f} TiB"

@@ -37,7 +37,7 @@ class Reader:
 
     def entries(self, folder: str, found: list[Found], known: list[str | None]) -> list[Entry]:
         """An entry for each name in `folder`. Those whose digest is `known` may need no reading."""
-        secret = credential_files([item[0] for item in found])
+        secret = credential_files([item[0] for item in found], folder)
         if self._limit >= 0:
             known = self._plan_keeping(found, known)
         entries: list[Entry] = []

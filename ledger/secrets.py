@@ -86,8 +86,8 @@ def is_secret_name(name: str) -> bool:
     return any(word in _WORDS or word.endswith(_ENDINGS) for word in words)
 
 
-def credential_files(paths: Sequence[str]) -> set[str]:
-    """Those of `paths` that hold credentials, judged by their last part."""
+def credential_files(paths: Sequence[str], folder: str = "") -> set[str]:
+    """Those of `paths`, below `folder`, that hold credentials, judged by their last part."""
     joined = "\0".join(paths)
     if not any(hint in joined for hint in (*_CREDENTIAL_FILES, *_KEY_STORES)):
         return set()
@@ -95,6 +95,7 @@ def credential_files(paths: Sequence[str]) -> set[str]:
     return {
         path
         for path, name in names
+        if not f"{folder}/{path}".endswith("/workflows/secrets.yaml")  # That one looks for them.
         if name in _CREDENTIAL_FILES
         or name.endswith(_KEY_STORES)
         or (name.startswith(".env.") and not name.endswith(_TEMPLATES))

@@ -57,7 +57,8 @@ def add_trusted(key: PathLike, name: str | None = None) -> dict[str, str]:
 
 
 def _known(key: PathLike) -> dict[str, str]:
-    return {k: name for k, name in listed("trusted").items() if name == key} or read_key(key)
+    known = listed("trusted") | listed("revoked")
+    return {k: name for k, name in known.items() if name == key} or read_key(key)
 
 
 def remove_trusted(key: PathLike) -> list[str]:

@@ -30,6 +30,7 @@ from .boundary import confine
 from .restaging import Stage
 
 Chunks = Callable[[str], Iterable[bytes] | None]
+_NOT_RUN = "it made the result, and is no command that could be run again"
 
 
 def reproduce(
@@ -92,7 +93,16 @@ class _Replay:
                 "nothing-to-run", f"no command is behind {name}, so there is nothing to run again"
             )
         reruns = [self._rerun(step, number) for number, step in enumerate(runnable)]
-        taken = [s.stream.label for s in trail.steps if s.started.kind not in ("command", "source")]
+        others = [s for s in trail.steps if s.started.kind not in ("command", "source")]
+        # What lies further back is taken as recorded, but the result itself must be made again.
+        made = (self.evidence.find(ref) for s in subjects if s.artifact for ref in s.events)
+        makers = {found[0].key for found in made if found}
+        reruns += (
+            Rerun(step.stream.ledger, step.stream.id, step.started.name, [], _NOT_RUN)
+            for step in others
+            if step.stream.key in makers
+        )
+        taken = [step.stream.label for step in others if step.stream.key not in makers]
         sandboxed = all(map(self._is_boxed, runnable))
         return Reproduction(name, sandboxed, reruns, taken, is_reproduced(reruns))
 

@@ -77,6 +77,15 @@ def judge_stream(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
                 yield Problem("C7", "cannot-derive", stream.label, str(error))
 
 
+def problems_of(stream: Stream, evidence: Evidence) -> list[Problem]:
+    """`judge_stream`, worked out once for an export's warnings, report and documents."""
+    return evidence.derived((stream.key, len(stream.events)), _listed, stream, evidence)
+
+
+def _listed(stream: Stream, evidence: Evidence) -> list[Problem]:
+    return list(judge_stream(stream, evidence))
+
+
 def check_subjects(bundle: Bundle) -> Iterator[Problem]:
     """C5: each subject is what the events recorded."""
     for subject in bundle.subjects:

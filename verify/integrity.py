@@ -72,6 +72,8 @@ class _Reader:
         absent = [name for name in names.REQUIRED if self.root + name not in self.archive.sizes]
         if absent:
             message = "a member that every bundle has is missing"
+            if not found and (inner := [n for n in self.archive.sizes if n.endswith(".zip")]):
+                message += f". If the bundle is {inner[0]} inside it, unpack that first"
             raise Failed("I3", "member-missing", ", ".join(absent), message)
 
     def read(self, name: str) -> bytes:

@@ -11,7 +11,9 @@ from .errors import BadInput
 
 T = TypeVar("T")
 
-_DEEP_KEY = r"""(?:\.[ \t]*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}"""
+LONGEST = 64 << 20
+_KEY_PART = r"""[ \t]*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
+_DEEP_KEY = rf"(?:\A|[\n\[{{,])(?:{_KEY_PART}\.){{32}}"
 
 
 def as_text(data: bytes, name: str) -> str:
@@ -26,9 +28,12 @@ def as_text(data: bytes, name: str) -> str:
 def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
-            return as_text(file.read(), os.fspath(path))
+            data = file.read(LONGEST + 1)
     except OSError as error:
         raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
+    if len(data) > LONGEST:
+        raise BadInput("limit", f"{path} is over the limit of {LONGEST >> 20} MiB")
+    return as_text(data, os.fspath(path))
 
 
 def shaped(value: Any, kind: type[T], name: str) -> T:

@@ -11,7 +11,7 @@ from ...verify.claims import exports as names
 from ...verify.claims.exports import Omission, Subject
 from ...verify.claims.freshness import Freshness, reasons, state_of
 from ...verify.claims.lineage import Source, sources
-from ...verify.derivation import check_outcome, judge_stream
+from ...verify.derivation import check_outcome, problems_of
 from ...verify.errors import BadInput, Refusal
 from ...verify.keys import fingerprint
 from ...verify.remarks import mismatches
@@ -165,7 +165,7 @@ def _describe(shipment: Shipment, target: str | None, kind: Format) -> Export:
 def _warnings(shipment: Shipment) -> list[str]:
     """What the recipient's `verify` will object to, and subjects that are out of date."""
     selection, workspace = shipment.selection, shipment.workspace
-    judged = {stream.key: list(judge_stream(stream, shipment)) for stream in shipment.streams()}
+    judged = {stream.key: problems_of(stream, shipment) for stream in shipment.streams()}
     problems = [p for found in judged.values() for p in found if p.check[0] == "C"]
     problems += check_outcome(selection.subjects, selection.trail, judged)
     found = [f"It will not verify: {p.where}: {p.message}." for p in problems]

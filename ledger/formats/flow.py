@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ...verify.claims.lineage import Edge, Key, step_of, trace
 from ...verify.claims.steps import Input, Step, StepWrote, versions
-from ...verify.derivation import judge_stream
+from ...verify.derivation import problems_of
 from ...verify.digests import is_folder, unb64
 from ...verify.events import Stream
 from ...verify.evidence import Evidence
@@ -88,7 +88,7 @@ def stated(fields: Mapping[str, object]) -> dict[str, object]:
 def faults_of(stream: Stream, evidence: Evidence) -> dict[str, str]:
     """What `verify` would say against this stream itself, with each problem's code."""
     faults = {} if stream.closed else {"it has not finished": "open-stream"}
-    faults |= {problem.message: problem.code for problem in judge_stream(stream, evidence)}
+    faults |= {problem.message: problem.code for problem in problems_of(stream, evidence)}
     unknown = (event.type for event in stream.events if event.body is None)
     return faults | {f"{name} is an unknown event": "unknown-event" for name in unknown}
 

@@ -5,8 +5,9 @@ from hashlib import sha256
 
 from ...verify.digests import b64
 from ...verify.events import Stream
+from ...verify.wording import count
 from .graph import lineage
-from .markup import Html, badge, count, element, escape, join, note
+from .markup import Html, badge, element, escape, join, note
 from .metrics import metrics
 from .opening import opening
 from .presentation import FAULTY, MOST_RECORDS, Page, Presentation, panel, within

@@ -11,7 +11,8 @@ from msgspec import Struct
 from ...verify.claims.lineage import Edge, step_of
 from ...verify.digests import is_folder
 from ...verify.events import Artifact, Stream
-from .markup import Html, count, escape, join, note
+from ...verify.wording import count
+from .markup import Html, escape, join, note
 from .presentation import Page
 
 _MOST_NODES, _MOST_SUBJECTS, _MOST_INPUTS = 300, 20, 12

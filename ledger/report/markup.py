@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Literal
 
 from ...verify.names import printable
+from ...verify.wording import count as count
 
 LONGEST_TEXT = 2000
 MOST_ROWS = 200
@@ -105,7 +106,3 @@ def table(
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{body}</tbody></table></div>{more(rest)}"
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,8 @@ from itertools import islice
 
 from ...verify import values
 from ...verify.claims.steps import Metric, Step
-from .markup import Html, clip, count, element, escape, join, more, note, table
+from ...verify.wording import count
+from .markup import Html, clip, element, escape, join, more, note, table
 from .presentation import Page
 
 Point = tuple[float, float]

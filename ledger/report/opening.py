@@ -10,8 +10,9 @@ from ...verify.claims.steps import Step
 from ...verify.digests import is_folder
 from ...verify.events import Stream
 from ...verify.keys import fingerprint
-from .markup import Html, block, clip, code, count, element, items, join, note, paragraph, table
-from .presentation import Page, digest_tag, size_text
+from ...verify.wording import count, human_size
+from .markup import Html, block, clip, code, element, items, join, note, paragraph, table
+from .presentation import Page, digest_tag
 
 _ROWS = 25
 
@@ -76,7 +77,7 @@ def _subject(page: Page, subject: Subject) -> tuple[object, ...]:
     )
     if (artifact := subject.artifact) is None:
         return subject.name, "", "", makers
-    return subject.name, digest_tag(artifact.digest), size_text(artifact.size), makers
+    return subject.name, digest_tag(artifact.digest), human_size(artifact.size), makers
 
 
 def _trail_end(page: Page) -> Iterator[Html]:

@@ -129,11 +129,6 @@ def digest_tag(digest: str | None) -> Html:
     return element("code", short(digest), title=digest) if digest else Html()
 
 
-def size_text(size: float) -> str:
-    unit = min(max(int(size).bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**unit:.1f} {'KMGT'[unit - 1]}iB" if unit else f"{size} B"
-
-
 def within(budget: int, parts: Iterable[Html], total: int, noun: str) -> Html:
     """Parts until they fill `budget` characters, and a count of the rest of `total`."""
     shown: list[Html] = []

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from ...verify.digests import b64
+from ...verify.wording import human_size
 from .markup import Html, block, element, escape, join, note, table
-from .presentation import Page, digest_tag, size_text
+from .presentation import Page, digest_tag
 
 _IMAGES = {"svg": "svg+xml", "jpg": "jpeg"} | {e: e for e in ("png", "jpeg", "gif", "webp")}
 _TABLES = {"csv": ",", "tsv": "\t"}
@@ -31,7 +32,7 @@ def previews(page: Page) -> Html:
         seen.add(digest)
         content = _preview(page, ending, digest, size, room)
         room -= len(content)
-        about = element("small", digest_tag(digest), " · ", size_text(size))
+        about = element("small", digest_tag(digest), " · ", human_size(size))
         caption = element("figcaption", element("b", escape(path, 200)), " ", about)
         shown.append(element("figure", caption, content, class_="card"))
     return element("div", *shown, class_="cards") if shown else Html()

@@ -12,9 +12,10 @@ from ...verify.digests import is_folder
 from ...verify.errors import BadInput
 from ...verify.events import Artifact, Stream
 from ...verify.keys import fingerprint
+from ...verify.wording import count, human_size
 from ..export.guide import command_line
-from .markup import Html, badge, block, code, count, details, facts, heading, join, note, table
-from .presentation import FAULTY, Page, digest_tag, panel, size_text, within
+from .markup import Html, badge, block, code, details, facts, heading, join, note, table
+from .presentation import FAULTY, Page, digest_tag, panel, within
 from .sections import event_table
 
 _BUDGET = 12 << 20
@@ -94,7 +95,7 @@ def _facts(page: Page, step: Step) -> Iterator[tuple[str, object]]:
         used = [
             end.wall_seconds is not None and f"{end.wall_seconds:,.2f} s",
             end.cpu_seconds is not None and f"{end.cpu_seconds:,.2f} s of CPU",
-            end.peak_memory is not None and f"{size_text(end.peak_memory)} at peak",
+            end.peak_memory is not None and f"{human_size(end.peak_memory)} at peak",
         ]
         yield "Took", ", ".join(each for each in used if isinstance(each, str))
         yield "Environment", ", ".join(map(_title, end.environments[:10]))
@@ -111,14 +112,14 @@ def _file(artifact: Artifact) -> tuple[object, ...]:
     if artifact.digest is None:
         return artifact.path, "a credential" if artifact.withheld == "credential" else "unknown", ""
     path = artifact.path + "/" * is_folder(artifact.digest)
-    return path, digest_tag(artifact.digest), size_text(artifact.size)
+    return path, digest_tag(artifact.digest), human_size(artifact.size)
 
 
 def _log(page: Page, log: Log, length: int) -> Html:
     if (data := page.end_of(log.digest, length)) is None:
         return note("Left out." if page.shown.size(log.digest) is None else "Not shown here.")
     whole = (page.shown.size(log.digest) or 0) + log.omitted
-    cut = note(f"The end of {size_text(whole)}.") if whole > len(data) else ""
+    cut = note(f"The end of {human_size(whole)}.") if whole > len(data) else ""
     text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     return join(cut, block(re.sub(r"\x1b\[[0-9;]*[mK]", "", text).rstrip("\n"), length))
 

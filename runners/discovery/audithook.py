@@ -33,7 +33,7 @@ def read_reports(data: bytes, owner: str = "", *, alone: bool = True) -> tuple[T
             touches.doubtful.add(second if action == "move" else first)
         if action == "open":
             fresh = second == "fresh"
-            touches.opens(first, reading=second[0] == "r", writing=second != "r", fresh=fresh)
+            touches.opens(first, reading=second[:1] == "r", writing=second != "r", fresh=fresh)
         elif action == "move":
             touches.moves(first, second)
         elif action == "remove":

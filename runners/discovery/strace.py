@@ -114,22 +114,29 @@ class TraceReader:
 
     def _replay(self, lines: Iterable[bytes]) -> None:
         for match in filter(None, map(_LINE.match, lines)):
-            pid, call, arguments, result, opened = match.groups()
-            if call.startswith((b"open", b"creat")):
-                self._open(pid, call, arguments, opened or b"")
-            elif call.startswith((b"clone", b"fork", b"vfork")):
-                self._folders.setdefault(self._owner(result), self._cwd(pid))
-                self._running.setdefault(result, self._running.get(pid, ""))
-            elif call == b"ftruncate":
-                path, _, length = arguments.partition(b"<")[2].rpartition(b">, ")
-                if length == b"0" and path.startswith(b"/"):
-                    self.touches.replaces(self._as_entered(_text(path)))
-            elif call == b"fchdir":
-                self._folders[self._owner(pid)] = _text(arguments.partition(b"<")[2][:-1])
-            elif call in (b"connect", b"listen", b"io_uring_setup"):
-                self._beyond_files(call, arguments)
-            elif paths := self._paths(pid, arguments):
-                self._change(pid, call.decode(), arguments, paths)
+            try:
+                self._follow(*match.groups())
+            except ValueError:
+                self.touches.gap("a line of its trace could not be read")
+
+    def _follow(
+        self, pid: bytes, call: bytes, arguments: bytes, result: bytes, opened: bytes | None
+    ) -> None:
+        if call.startswith((b"open", b"creat")):
+            self._open(pid, call, arguments, opened or b"")
+        elif call.startswith((b"clone", b"fork", b"vfork")):
+            self._folders.setdefault(self._owner(result), self._cwd(pid))
+            self._running.setdefault(result, self._running.get(pid, ""))
+        elif call == b"ftruncate":
+            path, _, length = arguments.partition(b"<")[2].rpartition(b">, ")
+            if length == b"0" and path.startswith(b"/"):
+                self.touches.replaces(self._as_entered(_text(path)))
+        elif call == b"fchdir":
+            self._folders[self._owner(pid)] = _text(arguments.partition(b"<")[2][:-1])
+        elif call in (b"connect", b"listen", b"io_uring_setup"):
+            self._beyond_files(call, arguments)
+        elif paths := self._paths(pid, arguments):
+            self._change(pid, call.decode(), arguments, paths)
 
     def _owner(self, pid: bytes) -> bytes:
         """Threads share their working folder."""

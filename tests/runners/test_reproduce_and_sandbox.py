@@ -162,3 +162,11 @@ def test_a_senders_full_paths_lead_into_the_scratch_folder(alice, bob):
     alice.sh("stepseal run -i in -o out -- cp $PWD/in $PWD/out")
     alice("export out -o ../bob/out.zip")
     bob("reproduce out.zip --key", alice.key)
+
+
+def test_a_result_that_was_edited_by_hand_is_not_reproduced(project):
+    pipeline()
+    Path("fig.svg").write_text("faked")
+    stepseal.add("fig.svg")
+    result = stepseal.reproduce("fig.svg")
+    assert not result.reproduced and "no command" in result.reruns[-1].error

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import tempfile
 import zipfile
 from contextlib import suppress
 
@@ -13,13 +14,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stepseal.ledger.export.zipwriter import ZipWriter
 from stepseal.ledger.keys import SigningKey, parse_private_key
+from stepseal.ledger.secrets import Redactor
+from stepseal.runners.discovery.audithook import read_reports
+from stepseal.runners.discovery.strace import TraceReader
 from stepseal.verify import names, values
 from stepseal.verify.digests import digest_of, unb64
 from stepseal.verify.errors import BadInput, Malformed, StepsealError
 from stepseal.verify.keys import open_handovers, parse_keys, ssh_line
 from stepseal.verify.listing import Entry, decode_listing, encode_listing
 from stepseal.verify.note import open_checkpoint
+from stepseal.verify.requirements import Requirements
 from stepseal.verify.seals import Commit, open_commit
+from stepseal.verify.userfiles import parse_toml
 from stepseal.verify.zipindex import read_index
 
 KEY = SigningKey(bytes(range(32)))
@@ -97,6 +103,26 @@ def read_zip(data):
     read_index(lambda at, length: data[at : at + length], len(data), "fuzzed")
 
 
+TRACE = rb"""7 execve("/bin/sh", [...], 0x1) = 0
+7 clone(child_stack=NULL, flags=CLONE_FS) = 8
+8 chdir("sub") = 0
+8 openat(AT_FDCWD</p/sub>, "caf\303\251\n", O_RDWR|O_CREAT, 0666) = 3</p/sub/caf\303\251\n>
+8 ftruncate(3</p/sub/a>, 0) = 0
+7 renameat2(AT_FDCWD</p>, "../a", 4</p/b>, "c", 0) = 0
+"""
+
+
+def read_trace(data):
+    with tempfile.NamedTemporaryFile() as log:
+        log.write(data)
+        log.flush()
+        return TraceReader("/p", "/p", 0).read(log.name)
+
+
+def test_a_trace_is_read_with_its_escapes_and_shared_folders():
+    assert read_trace(TRACE).written == {"/p/sub/café\n", "/p/sub/a", "/p/b/c"}
+
+
 EVENT = {
     "seq": 1, "prev": "0" * 64, "time": "2027-01-01T00:00:00.000000Z", "signer": KEY.signer,
     "stream": "0" * 32, "pos": 0, "type": "step.read", "v": 1,
@@ -110,9 +136,14 @@ PARSERS = {
     "hand-overs": (f"{KEY.signer} {KEY.signer} {'A' * 86}== {'A' * 86}==\n".encode(), open_handovers),
     "public key": (ssh_line(KEY.signer).encode(), lambda data: parse_keys(data.decode("latin-1"), "")),
     "private key": (KEY.openssh().encode(), lambda data: parse_private_key(data.decode("latin-1"), "")),
+    "requirements": (b'max_age_days = 3\n[[steps]]\nname = "t"\ncommand = ["a"]\n', lambda data: parse_toml(data.decode("latin-1"), Requirements, "")),
+    "audit hook's log": (b"\0001\0open\0/a\0rw\0\0001\0move\0/a\0/b\0", read_reports),
+    "command": (b"sh -c mysql\\ -ppw --token=a -u b:c https://d:e@f?key=g", lambda data: Redactor({}).command(os.fsdecode(data).split(" "))),
+    "strace's log": (TRACE, read_trace),
 }  # fmt: skip
 
 
+@pytest.mark.filterwarnings("ignore:invalid .*escape sequence")
 @pytest.mark.parametrize("name", PARSERS)
 @given(
     st.lists(
