@@ -2,7 +2,9 @@
 
 import inspect
 import runpy
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
@@ -12,6 +14,7 @@ import msgspec
 from ..ledger.project import PathLike
 from ..runners.documents import read_document
 from ..verify.errors import BadInput, StepsealError
+from ..verify.userfiles import as_text
 
 Observed = dict[str, Any]
 StepFunction = Callable[..., Mapping[str, Any] | None]
@@ -61,9 +64,10 @@ def known_steps() -> dict[str, StepFunction]:
 
 def load_steps(path: PathLike) -> bytes:
     """Run a Python file that registers steps, and return its source."""
-    source = read_document(path)
+    as_text(source := read_document(path), str(path))
     try:
-        runpy.run_path(str(path))
+        with redirect_stdout(sys.stderr):
+            runpy.run_path(str(path))
     except StepsealError:
         raise
     except (Exception, SystemExit) as error:

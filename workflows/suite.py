@@ -1,8 +1,10 @@
 """Running workflows. The runner only observes: `verify.claims.suites` says what passed."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import chdir, redirect_stdout
 from typing import Any, cast
 
 from msgspec import Struct
@@ -121,22 +123,25 @@ def observe(loaded: Loaded, case: Case) -> Observation:
     begun: list[str] = []
     sizes: list[int] = []
     ending: Ending = "completed"
-    with fresh_case() as context:
-        ledger = context.project.ledger
-        for step in loaded.workflow.steps_of(case):
-            begun.append(step)
-            sizes.append(ledger.size)
-            ending, found = _run_step(context, loaded, case, step)
-            observed |= found
-            if ending != "completed":
-                break
-        findings = [finding.code for finding in audit(ledger).problems]
-        streams = [] if findings else entries(ledger, sizes)
-    seen = Observation(ending, begun, masked(observed, Redactor()), streams, findings)
     try:
+        # A step that changes folder or prints must spoil neither the next case nor the report.
+        with fresh_case() as context, chdir(os.getcwd()), redirect_stdout(sys.stderr):
+            ledger = context.project.ledger
+            for step in loaded.workflow.steps_of(case):
+                begun.append(step)
+                sizes.append(ledger.size)
+                ending, found = _run_step(context, loaded, case, step)
+                observed |= found
+                if ending != "completed":
+                    break
+            findings = [finding.code for finding in audit(ledger).problems]
+            streams = [] if findings else entries(ledger, sizes)
+        seen = Observation(ending, begun, masked(observed, Redactor()), streams, findings)
         bounded(values.encode(seen), "what it observed")
-    except BadInput as error:
-        return Observation("crashed", begun, _raised(error), [], findings)
+    except Exception as error:
+        if not begun:
+            raise
+        return Observation("crashed", begun, masked(_raised(error), Redactor()), [], [])
     return seen
 
 

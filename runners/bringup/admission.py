@@ -16,7 +16,6 @@ from ...verify.claims.bringup import AdmissionJudged, objections
 from ...verify.claims.bringup.record import RECORD, Measured, Record
 from ...verify.claims.documents import DOCUMENT_BYTES
 from ...verify.errors import BadInput, Malformed, Refusal
-from ...verify.names import recordable
 from .. import boundary
 from ..documents import read_document, sha256_of
 from .attempts import last_attempt
@@ -41,7 +40,7 @@ def admit(project: Project, expected_weights: Mapping[str, str]) -> Admitted:
     for path, digest in expected_weights.items():
         if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
             raise BadInput("bad-digest", f"the SHA-256 expected of {path} is not 64 hex digits")
-    expected = {recordable(os.path.normpath(p)): d.lower() for p, d in expected_weights.items()}
+    expected = {project.name(p, project.root): d.lower() for p, d in expected_weights.items()}
     if not os.path.isfile(place := boundary.confine(project.root, RECORD)):
         message = f"there is no bringup record at {RECORD}. Make one with: stepseal tool up PLAN"
         raise Refusal("no-bringup-record", message)

@@ -57,13 +57,18 @@ def test_a_failed_attempt_keeps_its_reason_out_of_events_and_spoils_no_later_one
     Path("adapter.py").write_text(ADAPTER)
     assert "changed its input" in up().runtime.attempts[0].reason
     assert "changed its input" not in ledger_text(project)
-    stepseal.admit_tool(project, {"weights/m.pt": WEIGHTS})
+    stepseal.admit_tool(project, {f"{project.root}/weights/m.pt": WEIGHTS.upper()})
     assert codes(exported(project, "admission")) == set() and stepseal.audit(project=project).ok
 
 
 def test_the_writer_states_no_pass_that_a_recipient_would_refuse(up):
     editing = PackageManager(modules={"folder": f"{TOOL}open('adapter.py', 'a').write('#')"})
     assert up(builder=editing).admission.reasons == ["adapter.py: content hash mismatch"]
+
+
+def test_a_result_past_the_limit_is_a_fault(up):
+    Path("adapter.py").write_text("open('bringup/downstream_result.json', 'w').truncate(17 << 20)")
+    assert "over the limit of 16 MiB" in up().admission.reasons[0]
 
 
 def _last(forgery, kind):

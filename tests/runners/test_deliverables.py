@@ -121,3 +121,9 @@ def test_an_acceptance_covers_no_file_that_was_not_checked(project, run):
 
     assert false_claims(project, "deliverable", slip_in) == {"cannot-derive"}
     assert false_claims(project, "deliverable", check_nothing) == {"false-deliverable"}
+
+
+def test_a_recipient_is_told_that_an_analysis_run_claims_nothing(project, run):
+    run.submit(None, "analysis_run")
+    verdict = stepseal.verify_bundle(exported(project, "deliverable"))
+    assert verdict.ok and "claims no source files" in " ".join(verdict.notes)

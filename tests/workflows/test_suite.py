@@ -1,10 +1,11 @@
 """The runner's rules, and what a recipient derives from a run."""
 
 import json
+import os
 import zipfile
 
 import pytest
-from stepseal import BadInput, Refusal
+from stepseal import BadInput, Refusal, verify_bundle
 from stepseal.verify.claims.suites.cases import Entry, Observation, holds, judge_case
 from stepseal.verify.claims.suites.manifest import Case
 from stepseal.workflows import registry
@@ -243,3 +244,26 @@ def test_a_manifest_counts_once(run, project):
         end["body"].update(cases=2, passed=2)
 
     assert false_claims(project, "benchmark", twice) == {"cannot-derive"}
+
+
+def test_an_untidy_step_spoils_only_its_own_case(run, project, capsys):
+    @workflow_step()
+    def untidy(case, breaks: bool = False):
+        print("working")
+        os.chdir(case.workspace)
+        case.cleanup.callback(lambda: breaks and 1 / 0)
+
+    report = run({"steps": ["untidy"], "inputs": {"*": {"breaks": True}}}, {"steps": ["untidy"]})
+    assert "ZeroDivisionError" in report.results[0].detail and report.results[1].passed
+    assert os.getcwd() == project.root and capsys.readouterr().out == ""
+
+
+def test_a_recipient_is_told_what_a_pass_leaves_out(run, project):
+    @workflow_step()
+    def absent(case):
+        raise registry.Skip("not here")
+
+    run(REFUSED, {"steps": ["absent"]}, {}, only="*/c[01]", ignore_error_type=True)
+    verdict = verify_bundle(exported(project, "benchmark"))
+    for words in ("only the cases that match */c[01]", "skipped 1 of its 2", "`error_type`"):
+        assert verdict.ok and words in " ".join(verdict.notes)

@@ -89,7 +89,7 @@ class Judged(Body):
 
 def can_mask_status(command: str, depth: int = 0) -> bool:
     """Whether a shell could run `command`, see its tests fail, and still exit 0."""
-    if depth > 4 or len(command) > _COMMAND_LENGTH or re.search(r"[\n`]|\$\(", command.strip()):
+    if depth > 4 or re.search(r"[\n`]|\$\(", command.strip()):
         return True
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -192,7 +192,9 @@ class _Check:
 
     def commands(self) -> Iterator[str]:
         for test in self.claim.test_evidence:
-            if can_mask_status(test.command):
+            if len(test.command) > _COMMAND_LENGTH:
+                yield f"a test command is over {_COMMAND_LENGTH:,} characters"
+            elif can_mask_status(test.command):
                 yield f"`{test.command}` can mask its exit status. Join commands with && alone"
             if (cell := self.cells.get(test.producing_cell_id)) is None:
                 yield f"cell {test.producing_cell_id} was never executed in this run"

@@ -150,7 +150,7 @@ def unproven(started: Event, ended: AttemptEnded, evidence: Evidence) -> list[st
             is_small = seen.size <= _REHASHED_BYTES
             sha256 = is_small and evidence.derived(seen.digest, _sha256, evidence, seen.digest)
             found.append(Measured(file.path, "file", sha256 or file.sha256, seen.size))
-    stated = {weights.path: weights.sha256 for weights in record.weights}
+    stated = {join(".", weights.path): weights.sha256 for weights in record.weights}
     built = [(generation.building.name, generation.id)]
     return Examination(data, found, contents, built, stated).problems()
 

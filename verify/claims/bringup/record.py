@@ -12,7 +12,7 @@ from ... import values
 from ...digests import FileDigest, Hex64, Size
 from ...errors import Malformed
 from ...events import Data
-from ...names import folded, is_confined
+from ...names import folded, is_confined, join
 from ..documents import canonical_sha256, same
 
 RECORD = "bringup/bringup.json"
@@ -271,7 +271,7 @@ class Examination:
             yield "the record itself refuses admission"
 
     def reference(self) -> Iterator[str]:
-        recorded = {weights.path: weights.sha256 for weights in self.record.weights}
+        recorded = {join(".", weights.path): weights.sha256 for weights in self.record.weights}
         if not self.expected:
             yield "no expected reference digests were given, so the weights could be any"
         for path in sorted(recorded.keys() | self.expected.keys()) if self.expected else ():
