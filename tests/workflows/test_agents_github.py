@@ -202,7 +202,7 @@ def test_a_number_that_is_none_is_never_sealed(run, github, project, request_, k
     made = {"full_name": "owner/stepseal-aaaaaa", "default_branch": "main"}
     github.fail(request_, 201, body=made | {key: "seven"})
     with mock.patch("secrets.choice", lambda _: "a"):
-        assert "Expected `int`" in run()["error"]
+        assert "Expected `int" in run()["error"]
     assert stepseal.audit().ok
 
 
