@@ -206,13 +206,16 @@ def harvest(
         if job.is_final or not isinstance(end, End):
             return job
         sent, patterns = transfer.entries_of(project, job.step.inputs), job.request.outputs
-        made = [path for path in transfer.written(remote, sent) if "__pycache__/" not in path]
+        made, has_more = transfer.written(remote, sent)
         wanted = match(patterns, made)[0] if patterns else [p for p in made if p not in sent]
         logs = _logs(project, job, remote)
         outputs = _bring(project, job, remote, wanted, limit, overwrite, keep)
         left = sorted(set(made) - set(wanted))
         job = _close(project, job, end, logs, outputs, [path for path in left if path in sent])
-        if job.status == "succeeded" and not left and not any(x.omitted for x in logs.values()):
+        has_more = has_more or left or any(log.omitted for log in logs.values())
+        if job.status == "succeeded" and not has_more:
+            if not all(output.kept for output in outputs):
+                os.sync()  # The project is about to hold the only copy.
             with suppress(Refusal):
                 remote.remove()
         else:

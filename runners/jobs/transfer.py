@@ -5,7 +5,7 @@ import os
 import shutil
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import IO
 
@@ -24,7 +24,7 @@ from ...verify.names import is_confined, is_control_path, join, native, recordab
 from ...verify.progress import advance
 from ..boundary import confine
 from .remote import Remote
-from .shell import Unreachable
+from .shell import HostError, Unreachable
 
 # Every input gets this time (the year 2000), so what the job wrote shows whatever its clock says.
 _SENT_AT = 946_684_800
@@ -103,19 +103,18 @@ def _add(project: Project, tar: tarfile.TarFile, path: str, entry: Entry) -> Non
         project.tell(f"{path} is a {entry.kind} file, and is not sent to the host.")
 
 
-def written(remote: Remote, sent: Mapping[str, Entry]) -> Iterator[str]:
-    """The regular files that the job made or rewrote."""
-    script = (
-        "cd work && find . -type f -print0 && printf '\\0' && find . -type f -newer ../sent -print0"
-    )
-    names = os.fsdecode(remote.shell.ask(remote.within(script))).split("\0")
-    every, newer = names[: names.index("")], set(names[names.index("") :])
-    for name in sorted(every):
-        relative = recordable(name.removeprefix("./"))
-        path = join(".", relative)
-        if is_confined(relative) and not is_control_path(path):
-            if path not in sent or name in newer:
-                yield path
+def written(remote: Remote, sent: Mapping[str, Entry]) -> tuple[list[str], bool]:
+    """The files that the job made or rewrote, and whether it made any that cannot come home."""
+    tests = ("-type f", "-type f -newer ../sent", "! -type f ! -type d")
+    script = "cd work && " + " && printf '\\0/\\0' && ".join(f"find . {t} -print0" for t in tests)
+    lists = os.fsdecode(remote.shell.ask(remote.within(script))).split("\0/\0")
+    if len(lists) != len(tests):
+        raise HostError(f"{remote.shell.name} did not list the job's files")
+    names = ([recordable(n.removeprefix("./")) for n in each.split("\0") if n] for each in lists)
+    every, newer, others = ({join(".", name): name for name in each} for each in names)
+    made = [p for p in every if (p not in sent or p in newer) and "__pycache__/" not in p]
+    files = sorted(path for path in made if is_confined(every[path]) and not is_control_path(path))
+    return files, len(files) < len(made) or not others.keys() <= sent.keys()
 
 
 def fetch(remote: Remote, paths: list[str], staging: str, limit: int) -> dict[str, str]:

@@ -273,6 +273,12 @@ def test_every_new_file_comes_home_but_no_link_or_control_file(project):
     assert not Path(".git").exists()
 
 
+def test_a_job_that_made_a_link_keeps_its_folder(project):
+    job = finish(project, submit(project, "echo 3 >epoch3; ln -s epoch3 best"))
+    assert (job.status, job.featured) == ("succeeded", ["epoch3"])
+    assert Path(lifecycle.folder_of(project, job), "work", "best").is_symlink()
+
+
 def test_an_input_is_no_output_unless_it_is_rewritten(project):
     Path("a.csv").write_text("a")
     untouched = finish(project, submit(project, "true", inputs=["a.csv"], outputs=["*.csv"]))
