@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from ..ledger.garbage import RARELY
 from ..verify.errors import StepsealError
 from . import console
 
@@ -137,8 +138,7 @@ def main() -> NoReturn:
         import signal
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that partial files go.
-    # Short runs make little cyclic garbage, and collecting during imports is a tenth of start-up.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(*RARELY)
     status = invoke(sys.argv[1:])
     if status < 0:
         import resource

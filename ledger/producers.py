@@ -116,10 +116,14 @@ def _match_by_digest(
     matched, before = candidates(), dict(seen)
     if not any(was_written(rank) or path not in added for path, rank in matched.items()):
         return {}  # The usual case, which needs no look at earlier reads.
-    holders = {holder for path in digests for holder in (path, *parents(path), ".")}
+    holders: dict[str, list[str]] = {}
+    for path in digests:
+        for holder in (path, *parents(path), "."):
+            holders.setdefault(holder, []).append(path)
     for holder, version, n in ledger.db.rows(_FIRST_READS, values.encode(list(holders)).decode()):
-        for path, digest, _ in ledger.files(Artifact(holder, version)) if version else ():
-            if digests.get(path) == digest:
+        read = Artifact(holder, version) if version else None
+        for path in holders[holder]:
+            if read and (part := part_of(ledger, read, path)) and part.digest == digests[path]:
                 seen[path] = min(n, seen.get(path, n))
     # Nor did another ledger's step, if it read the same file at the same path.
     return {

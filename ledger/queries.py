@@ -13,14 +13,15 @@ from ..verify.errors import BadInput
 from ..verify.events import Stream
 from ..verify.evidence import Evidence
 from ..verify.keys import fingerprint
-from ..verify.names import is_within
+from ..verify.names import is_within, recordable
 from .ledger import Ledger
 from .producers import part_of
 
 
 def find_stream(evidence: Evidence, text: str) -> Stream:
     """The latest stream with this name (`NAME~1`: the one before), or whose id starts so."""
-    name, back = text, 0
+    name = text = recordable(text)
+    back = 0
     if match := re.fullmatch(r"(?s)(.+)~([0-9]{1,9})", text):
         name, back = match[1], int(match[2])
     is_id = re.fullmatch(r"[0-9a-f]{4,32}", text)

@@ -15,6 +15,7 @@ from ..verify.trust import Seen, Trust, check_history, merged, proven_by, succes
 from ..verify.verdict import Verdict, judge_bundle
 from . import trusted
 from .files import PathLike, Paths, as_paths, locked
+from .garbage import collecting_rarely
 from .keys import config_path, make_config_folder
 
 
@@ -37,7 +38,7 @@ class NotVerified(Refusal):
 
 @contextmanager
 def _opened(path: PathLike) -> Generator[Bundle | Verdict]:
-    with ExitStack() as stack:
+    with collecting_rarely(), ExitStack() as stack:
         try:
             bundle, problems = open_bundle(stack.enter_context(open_archive(os.fspath(path))))
         except Failed as failure:

@@ -185,7 +185,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """`text`, masked and spelled for an event."""
-        raw = recordable(text) != text and "\ufffd" not in text
+        raw = not text.isascii() and not re.search("[\ufffd\ud800-\udc7f\udd00-\udfff]", text)
         data = os.fsencode(text) if raw else text.encode(errors="backslashreplace")
         return recordable(os.fsdecode(self.mask(data)))
 

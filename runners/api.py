@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..ledger.files import PathLike, Paths, as_paths
+from ..ledger.garbage import collecting_rarely
 from ..ledger.project import Project
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def using(project: Project | None, *, create: bool = False) -> Generator[Project
     watching = sys.modules.get(f"{__package__}.inprocess")
     with (
         watching.muted() if watching else nullcontext(),
+        collecting_rarely(),
         open_project(project, create=create) as found,
     ):
         yield found

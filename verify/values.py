@@ -12,6 +12,8 @@ from .names import native, recordable
 T = TypeVar("T")
 encode = msgspec.json.encode
 _SLICE = 10_000
+_DEEPEST = 30
+"""With its tags, a value is then under 100 deep, which every JSON reader takes."""
 
 
 def parse(data: bytes) -> Any:
@@ -67,7 +69,7 @@ def _spells(value: object, data: bytes) -> bool:
     return data[at : at + 2] == b"]"
 
 
-def tag(value: object) -> Any:
+def tag(value: object, depth: int = 0) -> Any:
     """`value` as JSON data from which `untag` gives it back unaltered."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"$float": repr(float(value))}
@@ -77,17 +79,19 @@ def tag(value: object) -> Any:
         return int(value) if abs(value) < 1 << 53 else {"$int": str(int(value))}
     if isinstance(value, str):
         return str(value) if recordable(value) == value else {"$text": recordable(value)}
+    if (depth := depth + 1) > _DEEPEST:
+        raise BadInput("bad-value", f"a value is nested over the limit of {_DEEPEST} deep")
     if isinstance(value, Mapping):
         items = cast("Mapping[object, object]", value).items()
         if all(type(key) is str and key[:1] != "$" and tag(key) == key for key, _ in items):
-            return {key: tag(item) for key, item in items}
-        return {"$map": [[tag(key), tag(item)] for key, item in items]}
+            return {key: tag(item, depth) for key, item in items}
+        return {"$map": [[tag(key, depth), tag(item, depth)] for key, item in items]}
     if isinstance(value, list | tuple):
-        return [tag(item) for item in cast("Sequence[object]", value)]
+        return [tag(item, depth) for item in cast("Sequence[object]", value)]
     # NumPy and PyTorch scalars and arrays give their exact values this way.
     if callable(as_plain := getattr(value, "tolist", None)):
         if type(plain := as_plain()) is not type(value):
-            return tag(plain)
+            return tag(plain, depth - 1)
     raise BadInput(
         "bad-value",
         f"cannot record a {type(value).__name__}: give a number, text, list or dict",

@@ -127,6 +127,8 @@ def _apply_extra(extra: bytes, name: str, numbers: list[int]) -> list[int]:
     while at + _FIELD.size <= len(extra):
         kind, length = _FIELD.unpack_from(extra, at)
         at += _FIELD.size + length
+        if at > len(extra):
+            raise ValueError(f"an extra field of {name} is cut short")
         field = extra[at - length : at]
         if kind == 0x7075 and _decode_name(field[5:]) != name:
             raise ValueError(f"{name} has a second name")

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
@@ -96,11 +95,13 @@ def at_sizes(name, measure, usual=None, unit="", repeats=3):
     """The row of one command (`env apply`) or API call (`stepseal.map`).
 
     `measure(size)` returns a `Timing`. The sizes are 1, `usual` and ten times that, in `unit`.
-    Work that has no size gives no `usual`, and is measured at 1 alone.
+    Work that has no size gives no `usual`, and is measured at 1 alone. Each time is the least of
+    its rounds, since a busy machine only ever adds.
     """
     TIMED.add(name)
     sizes = (1, usual, 10 * usual) if usual else (1,)
-    taken = [t.seconds for t in medians(*(partial(measure, n) for n in sizes), repeats=repeats)]
+    rounds = [[measure(size).seconds for size in sizes] for _ in range(repeats + 1)]
+    taken = [min(column) for column in zip(*rounds, strict=True)]
     if not usual:
         return Row(name, 1000 * taken[0], "ms", None)
     each = "; ".join(f"{n:,}: {1000 * t:,.0f} ms" for n, t in zip(sizes, taken, strict=True))

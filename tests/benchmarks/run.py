@@ -6,7 +6,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import BIN
+import msgspec
+import stepseal
+from harness import BIN, TIMED
+from stepseal.cli.main import stepseal as commands
+
+
+def surface():
+    """Every command, and every public name that does work."""
+    for name in commands.list_commands(None):
+        below = getattr(commands.get_command(None, name), "commands", None)
+        yield from [f"{name} {each}" for each in below] if below else [name]
+    for name in stepseal._HOMES:
+        found = getattr(stepseal, name)
+        if not (isinstance(found, type) and issubclass(found, Exception | msgspec.Struct)):
+            yield f"stepseal.{name}"
+
 
 names = sys.argv[1:] or sorted(p.stem[6:] for p in Path(__file__).parent.glob("bench_*.py"))
 os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
@@ -22,4 +37,6 @@ for name in names:
             figure = f"{row.value:,.2f} {row.unit}"
             print(f"{row.work:58} {figure:>14} {goal:9} {verdict:6} {row.detail}", flush=True)
             missed += not row.met
+if not sys.argv[1:] and (untimed := sorted(set(surface()) - TIMED)):
+    sys.exit(f"Not timed: {', '.join(untimed)}")
 sys.exit(1 if missed else 0)

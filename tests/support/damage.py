@@ -10,6 +10,7 @@ import os
 import unicodedata
 import warnings
 import zipfile
+from contextlib import chdir
 from pathlib import Path
 
 import stepseal
@@ -92,6 +93,10 @@ def containers():
         zipped([(link if n == link.filename else n, d) for n, d in fig.items()]),
         "I1 not-a-file",
     )
+    overrun = zipfile.ZipInfo("files/fig.svg")
+    overrun.extra = b"\xfe\xca\x09\0"
+    members = [(overrun if n == overrun.filename else n, d) for n, d in fig.items()]
+    yield "extra-field-overruns", zipped(members), "I1 bad-archive"
     bomb = fig | {"events.jsonl": b"x" * (17 << 20) + b"\n"}
     yield "event-too-long", zipped(bomb, zipfile.ZIP_DEFLATED), "I2 limit"
     for number, (name, content) in enumerate(fig.items()):
@@ -290,6 +295,7 @@ FORGERIES = [
     ("hand-over-unsigned", "fig", _fake_handover, "I11 bad-handover"),
     ("timestamp-removed", "fig", lambda f: f.export["body"].update(timestamped=True), "I10 member-missing"),
     ("path-leaves-project", "fig", lambda f: f.bodies("step.wrote")[0]["outputs"][0].update(path="../x"), "I3 event-malformed"),
+    ("path-empty", "fig", lambda f: f.bodies("step.started")[0].update(stdin=""), "I3 event-malformed"),
     ("unknown-type", "fig", lambda f: f.events[1].update(type="step.audited"), "C1 unknown-event"),
     ("unknown-version", "fig", lambda f: f.events[1].update(v=2), "C1 unknown-event"),
     ("ancestor-dropped", "fig", lambda f: _drop_step(f, "clean"), "C2 dangling-reference"),
@@ -348,8 +354,38 @@ def outcomes():
     yield "subject-content-absent", Path("absent.zip").read_bytes(), "O4 content-absent"
 
 
+def across_ledgers():
+    """A file is used here before the failed step that wrote it elsewhere is imported."""
+    for name, script, inputs, expected in [
+        ("made-by-a-failed-step-elsewhere", "seq 100 > made; exit 3", [], "O3 step-failed"),
+        ("copied-by-a-failed-step-elsewhere", "cp used made; exit 3", ["used"], None),
+    ]:
+        numbers = "".join(f"{number}\n" for number in range(1, 101))
+        for place in ("there", "here"):
+            os.makedirs(f"{name}/{place}")
+            stepseal.Project.at(f"{name}/{place}").close()
+            Path(name, place, "used").write_text(numbers)
+        with chdir(f"{name}/there"):
+            shell(script, inputs, "made")
+        with chdir(f"{name}/here"):
+            shell("wc used > result", "used", "result")
+            stepseal.import_evidence("../there")
+            stepseal.export("result", "result.zip")
+            data = Path("result.zip").read_bytes()
+        yield name, data, expected
+
+
 def cases():
     """Records in the working folder, with the key in STEPSEAL_HOME."""
     record()
-    for family in (good, containers, sequences, proofs, commits, forgeries, outcomes):
+    for family in (
+        good,
+        containers,
+        sequences,
+        proofs,
+        commits,
+        forgeries,
+        outcomes,
+        across_ledgers,
+    ):
         yield from family()

@@ -54,6 +54,9 @@ def test_what_json_cannot_hold_is_tagged():
     assert values.tag(numpy.array([1, 2], dtype="int8")) == [1, 2]
     with pytest.raises(BadInput, match="cannot record a set"):
         values.tag({1})
+    (endless := []).append(endless)
+    with pytest.raises(BadInput, match="over the limit of 30"):
+        values.tag(endless)
 
 
 @pytest.mark.parametrize("text", ['{"a":1,"a":1}', '[{"b":{"a":1, "\\u0061":2}}]'])

@@ -108,11 +108,9 @@ class StepStarted(Body):
     detached: bool = False
 
     def __post_init__(self) -> None:
-        for path in filter(None, [self.stdin, self.stdout, *self.promised]):
-            if not is_valid(path):
+        for path in (self.cwd, self.stdin, self.stdout, *self.promised):
+            if path is not None and not is_valid(path):
                 raise ValueError(f"{path!r} is not a normalised path")
-        if not is_valid(self.cwd):
-            raise ValueError(f"{self.cwd!r} is not a normalised path")
 
     def needs(self) -> Iterable[Ref]:
         return self.uses
