@@ -206,7 +206,7 @@ def _spelled(value: Any) -> str:
 @click.option("--parent", metavar="ATTEMPT", help="Record the attempt that this one follows up.")
 @_pair_option("--action", "actions", "REF=DIR", "Under act: use this folder for that action.")
 @click.option(
-    "--timeout", type=click.FloatRange(0, 1e6, min_open=True), default=600, show_default=True,
+    "--timeout", type=float, default=600, show_default=True,
     metavar="SECONDS", help="How long to wait for each run.",
 )  # fmt: skip
 @click.option("--dry-run", is_flag=True, help="Print the pairs, and do nothing.")

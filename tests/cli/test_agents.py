@@ -34,6 +34,7 @@ def test_list_and_plan(user):
         {"workflow": "one", "scenario": "one"}
     ]
     assert user(f"{RUN} --on act --dry-run").stdout == "one  one\n1 pair\n"
+    assert "number of seconds" in user(f"{RUN} --on act --timeout nan", status=2).stderr
     assert "no workflow has the id" in user("agents plan --workflow nope", status=2).stderr
     write_definition(user.folder / "d/bad", provider="nobody")
     listed = user.json("agents list d", status=1)["workflows"]

@@ -53,6 +53,14 @@ def test_the_record_does_not_name_the_rule_maps_folder(scan, tmp_path):
     assert "{here}/toy.py" in events and f"{tmp_path}/toy.py" not in events
 
 
+def test_a_run_whose_output_passes_its_limit_is_abandoned(scan, project, monkeypatch):
+    monkeypatch.setattr("stepseal.verify.claims.scores.runs.RUN_BYTES", 300)
+    with pytest.raises(stepseal.BadInput, match="passes its limit"):
+        scan()
+    assert project.ledger.streams("corpus")[0].events[-1].type == "corpus.abandoned"
+    assert stepseal.audit().ok
+
+
 def test_every_altered_cell_fails_claims(scan, project):
     bundle = exported(scan())
     numbers = ["tp", "fp", "fn", "precision", "recall", "f1", "uncovered", "out_of_scope_findings"]

@@ -43,6 +43,8 @@ class Options(Struct, kw_only=True):
             raise BadInput("usage", "--action works only with --on act")
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,60}", self.prefix):
             raise BadInput("usage", "a prefix is made of letters, digits, - and _")
+        if not 0 < self.timeout <= 1e6:
+            raise BadInput("usage", "the timeout is a number of seconds above 0, up to a million")
         if self.owner is not None:
             check_name(self.owner)
 

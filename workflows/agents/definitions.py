@@ -102,8 +102,8 @@ def read_tree(folder: str, *, only_yaml: bool = False) -> dict[str, File]:
                 wanted = [n for n in names if not only_yaml or n.endswith((".yml", ".yaml"))]
                 pending += (n for n in wanted if not is_control_path(n) and not is_litter(n))
             elif not stat.S_ISREG(status.st_mode) or not below or recordable(below) != below:
-                message = f"{recordable(path)} is a link, or not a plain file with a UTF-8 name"
-                raise BadInput("bad-file", message)
+                fault = "a link, or not a plain file with a UTF-8 name" if below else "no folder"
+                raise BadInput("bad-file", f"{recordable(path)} is {fault}")
             elif (room := room - status.st_size) < 0 or len(files) == MOST_FILES:
                 limits = f"{MOST_BYTES >> 20} MiB or {MOST_FILES:,} files"
                 raise BadInput("limit", f"{folder} holds over {limits}")

@@ -161,7 +161,8 @@ def _false_claims(stream: Stream, evidence: Evidence) -> Iterator[tuple[str, str
         yield "attempt-disordered", "its events are repeated or out of order"
         return
     caused = {e.Configured, e.Reserved, e.Provisioned, e.Bounded, e.Triggered, e.Cleaned}
-    if _needed(stream, e.Created).existing and not caused.isdisjoint(marks):
+    created = _needed(stream, e.Created)
+    if created.existing and (created.scenario or not caused.isdisjoint(marks)):
         yield "attempt-disordered", "it claims to have caused a run that existed already"
         return
     for configured in stream.all(e.Configured):
