@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -133,10 +134,9 @@ class Redactor:
         """Know the secrets of a `.env` file, which a step loads for itself."""
         with suppress(OSError):
             if os.path.isfile(place):
-                with open(place, encoding="utf-8-sig", errors="surrogateescape") as file:
-                    lines = re.findall(
-                        r"(?m)^(?:export )?\s*(\w+) *= *" + _VALUE, file.read(1 << 20)
-                    )
+                with open(place, "rb") as file:
+                    text = os.fsdecode(file.read(1 << 20).removeprefix(BOM_UTF8))
+                lines = re.findall(r"(?m)^(?:export )?\s*(\w+) *= *" + _VALUE, text)
                 self._learn((name, value.strip("\"'")) for name, value in lines)
 
     def learn_folder(self, folder: str) -> None:

@@ -84,10 +84,6 @@ def digest_form(form: bytes, kind: str) -> str:
     return f"{kind}1:{blake3(form).hexdigest()}"
 
 
-def meaning_digest(data: bytes, kind: Format, name: str = "the content") -> str:
-    return digest_form(canonical_form(data, kind, name), kind)
-
-
 def read_form(form: bytes) -> Any:
     """The value that a canonical form stands for. Raises `BadInput` on any other bytes."""
     try:

@@ -53,7 +53,7 @@ def texts(shipment: Shipment) -> Iterator[bytes]:
 
 class _Statements:
     def __init__(self, shipment: Shipment) -> None:
-        self._shipment, self._project = shipment, shipment.workspace.project
+        self._project = shipment.workspace.project
         self._ledger = shipment.workspace.ledger
         self._sha256: dict[str, str] = {}
         self._lacking: dict[tuple[str, str], None] = {}

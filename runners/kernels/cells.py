@@ -50,6 +50,7 @@ class CellRecording:
         timeout: float | None = None,
     ) -> None:
         self.chain, self.scope = chain, Scope(project)
+        redactor.learn_folder(cwd)
         self.recording = Recording(project, inputs, outputs, redactor=redactor)
         self.logs = {"stdout": LogBuffer(redactor), "stderr": LogBuffer(redactor)}
         number = chain.cells + 1

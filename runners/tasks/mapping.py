@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import structs
 
+from ...ledger.files import Paths, as_paths
 from ...ledger.ledger import now
 from ...ledger.project import Project
 from ...verify import values
@@ -25,7 +26,7 @@ from ...verify.claims.tasks import (
 from ...verify.errors import BadInput, Refusal
 from ...verify.events import Body
 from .. import inprocess
-from ..api import Paths, as_paths, open_project
+from ..api import open_project
 from ..discovery.scope import Scope
 from ..environment import measure
 from ..process import child_environment

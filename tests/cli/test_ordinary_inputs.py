@@ -6,10 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import unicodedata
 
 import pytest
+from containers import wait_for
 from forging import members_of, write_zip
 from people import STEPSEAL
 from samples import RAW, stored_bytes
@@ -17,13 +17,6 @@ from samples import RAW, stored_bytes
 
 def codes(person, bundle, status):
     return {p["code"] for p in person.json(f"verify {bundle}", status=status)["problems"]}
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 60
-    while not path.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("declared", ["-i in -o out", "-i in"])
@@ -92,7 +85,7 @@ def test_failed_interrupted_and_killed_steps_stay_on_record(alice):
             f"run -o {name} --", sys.executable, "-c", script, start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )  # fmt: skip
-        wait_for(alice.folder / name)
+        wait_for((alice.folder / name).exists)
         os.killpg(step.pid, number)
         assert step.wait() == -number
     expected = ["failed", "interrupted", "killed"]

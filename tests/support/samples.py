@@ -1,5 +1,6 @@
 """Small recorded projects, and a way to ask what `verify` objects to."""
 
+import tarfile
 from pathlib import Path
 
 import stepseal
@@ -37,3 +38,9 @@ def edges(step):
 
 def stored_bytes(store):
     return b"".join(path.read_bytes() for path in Path(store).rglob("*") if path.is_file())
+
+
+def untar(path, folder):
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(folder)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stepseal.ledger.baselines.contents import Contents, Folder
 from stepseal.verify.digests import digest_of
 from stepseal.verify.errors import BadInput
-from stepseal.verify.meaning import canonical, canonical_form, meaning_digest, number, read_form
+from stepseal.verify.meaning import canonical, canonical_form, digest_form, number, read_form
 from stepseal.verify.meaning_diff import bounded, differences
 
 PAGE = (Path(__file__).parents[2] / "docs/baseline-format.md").read_text(encoding="utf-8")
@@ -56,7 +56,7 @@ def test_published_vectors(vector):
         files = Folder({path: content.encode for path, content in text.items()})
         assert Contents().digest(files, "folder", "f") == vector["digest"]
     else:
-        assert meaning_digest(text.encode(), kind) == vector["digest"]
+        assert digest_form(canonical_form(text.encode(), kind, "vector"), kind) == vector["digest"]
 
 
 @pytest.mark.parametrize("name", ["arrays", "french", "structures", "unicode"])
@@ -208,7 +208,7 @@ ALIKE = st.recursive(
 @given(ALIKE | values, ALIKE | values)
 def test_digests_and_diffs_differ_exactly_when_the_values_do(one, other):
     forms = [form(json.dumps(value), "json") for value in (one, other)]
-    sides = [(meaning_digest(each, "json"), each) for each in forms]
+    sides = [(digest_form(each, "json"), each) for each in forms]
     is_same = exactly(one) == exactly(other)
     assert (sides[0][0] == sides[1][0]) == is_same
     diff = bounded(differences("f.json", *sides))

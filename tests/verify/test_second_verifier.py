@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 import second_verifier
+from samples import untar
 
 CONFORMANCE = Path(__file__).parents[1] / "fixtures" / "conformance"
 EXPECTED = json.loads((CONFORMANCE / "expected.json").read_text())
@@ -17,9 +17,7 @@ KEY = CONFORMANCE / "signer.pub"
 @pytest.fixture(scope="module")
 def bundles(tmp_path_factory):
     folder = tmp_path_factory.mktemp("conformance")
-    with tarfile.open(CONFORMANCE / "bundles.tar.xz") as archive:
-        archive.extraction_filter = lambda member, _: member
-        archive.extractall(folder)
+    untar(CONFORMANCE / "bundles.tar.xz", folder)
     return folder
 
 
