@@ -78,6 +78,7 @@ class Queue:
         self.last_seen: dict[str, str] = {}
         self.time = now()
         self._lock = threading.Lock()
+        self._redactor = Redactor()
         self._unsure = False
 
     def close(self) -> None:
@@ -152,7 +153,7 @@ class Queue:
         for policy in asked.policies:
             self._require_policy(caller, policy)
         secret, expires = m.new_secret(), _later(self.time, asked.seconds)
-        scope, label = sorted(set(asked.policies)), Redactor().text(asked.label)[:200]
+        scope, label = sorted(set(asked.policies)), self._redactor.text(asked.label)[:200]
         id_ = self._record(records.Granted(label, asked.role, scope, m.hashed(secret), expires))
         return m.Credential(id_, asked.role, self.url, self.key.signer, scope, expires, secret)
 
@@ -170,7 +171,7 @@ class Queue:
                 message = "was submitted with another policy, commit or adapter"
                 raise Refusal("conflict", f"the external id {submission.external_id} {message}")
             return self.state.jobs[known]
-        if Redactor().find(submission.external_id.encode()):
+        if self._redactor.find(submission.external_id.encode()):
             raise BadInput("malformed", "`external_id` looks like a credential")
         policy = self.state.policies[submission.policy][0]
         by = caller.grant and caller.grant.ref
@@ -246,7 +247,7 @@ class Queue:
 
     def decline(self, device: Grant, job_id: str, asked: m.Decline) -> Job:
         job = self._held(device, job_id, asked.fence, asked)
-        detail = self.ledger.content.put(Redactor().mask(asked.reason.encode()))
+        detail = self.ledger.content.put(self._redactor.mask(asked.reason.encode()))
         return self._move(job, records.Lapsed(job.fence, "declined", detail))
 
     def complete(self, device: Grant, job_id: str, fence: int, data: bytes) -> Job:

@@ -7,21 +7,21 @@ import os
 import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from harness import Row
+from harness import STEPSEAL, Row, at_sizes, call, run
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
-from containers import Repo, policy, step, wait_for
+from containers import Repo, policy, step, toml, wait_for
 from people import Person
 from queues import Served, events, jobs_run_by
 from stepseal.runners.queue import messages as m
 from stepseal.runners.queue.service import Caller, Queue
 from stepseal.verify.claims.queue.records import Submission
 
-DEVICES, JOBS, SAMPLE, BEHIND = 16, 2000, 320, 20_000
+DEVICES, JOBS, SAMPLE, BEHIND = 16, 2000, 192, 20_000
 FIELDS = policy([step("unit", "true")])
 
 
@@ -51,34 +51,85 @@ def drain(queue, repo, count):
     return count / seconds, 1000 * spent / count, sum((leased[j], ran[j]) != (1, 1) for j in jobs)
 
 
-def add_finished(folder, commit, count):
+def add_finished(served, commit, count):
     """Jobs that were leased, given back and cancelled: running them all would take minutes."""
-    with closing(Queue(str(folder), 3600)) as queue, queue.turn(), queue.ledger.writing():
+    served.kill()
+    with closing(Queue(str(served.folder), 3600)) as queue, queue.turn(), queue.ledger.writing():
         ((_, registered),) = queue.state.policies.values()
         device = next(iter(queue.state.grants.values()))
-        for number in range(count):
-            submission = Submission(registered.name, commit, "script", f"old-{number}")
+        for _ in range(count):
+            submission = Submission(registered.name, commit, "script", os.urandom(8).hex())
             job, nonce = queue.submit(Caller("owner"), submission), m.new_nonce()
-            queue.lease(device, m.LeaseRequest([registered.name], nonce))
+            queue.lease(device, m.LeaseRequest({registered.name: registered.digest}, nonce))
             given_back = m.Decline(1, commit, registered.digest, nonce, "busy")
             queue.cancel(queue.decline(device, job.id, given_back), 1)
+    served.start()
+
+
+def commands(folder, repo, queues):
+    """Each command, against the one of `queues` that has so many finished jobs behind it."""
+    name, policy_file = queues[1].register(FIELDS), folder / "policy.toml"
+
+    def register(_queue):
+        policy_file.write_text(toml(FIELDS | {"name": os.urandom(8).hex()}))
+        return [policy_file]
+
+    def leased(queue, commit):
+        job = queue.submit(name, commit)
+        with queue.device(name, repo) as device:
+            device.work(device.take(), lambda: None)
+        return job
+
+    stuck = {queue: [leased(queue, "a" * 40) for _ in range(2)] for queue in queues.values()}
+    # Those that leave a job waiting come last, so that `leased` takes its own.
+    arguments = {
+        "register": register,
+        "grant": lambda _: ["device", "lab", "--policy", name, "-o", os.urandom(8).hex()],
+        "revoke": lambda queue: [queue.grant("submitter", name)["id"]],
+        "status": lambda _: [],
+        "jobs": lambda _: ["--state", "passed"],
+        "export": lambda queue: [leased(queue, repo.base), "-o", "job.zip"],
+        "cancel": lambda queue: [queue.submit(name, repo.base)],
+        "requeue": lambda queue: [stuck[queue].pop()],
+        "submit": lambda _: [name, repo.base, "--job-id", os.urandom(8).hex()],
+    }
+
+    def measure(verb, queue):
+        address = ["--url", queue.url, "--token-file", queue.folder / "owner-token"]
+        return run([STEPSEAL, "queue", verb, *arguments[verb](queue), *address], folder)
+
+    def restart(size):
+        queues[size].kill()
+        return call(queues[size].start)
+
+    yield at_sizes("queue serve", restart, BEHIND // 10, "jobs behind", 1)
+    for verb in arguments:
+        yield at_sizes(
+            f"queue {verb}", lambda n, v=verb: measure(v, queues[n]), BEHIND // 10, "jobs behind", 1
+        )
 
 
 def rows(folder):
     repo = Repo(Person(folder, "contributor")).approve(FIELDS)
-    with Served(Person(folder, "owner"), "--lease", 600) as queue:
+    with ExitStack() as stack:
+        queues = {
+            size: stack.enter_context(Served(Person(folder, f"owner-{size}"), "--lease", 600))
+            for size in (1, BEHIND // 10, BEHIND)
+        }
+        queue = queues[BEHIND]
         _, empty, _ = drain(queue, repo, SAMPLE)
         rate, cost, doubled = drain(queue, repo, JOBS)
         work = f"queue: {DEVICES} devices drain {JOBS:,} jobs"
         yield Row(work, rate, "jobs/s", None, f"{cost:.1f} ms of the queue's CPU a job")
         yield Row("queue: jobs not run exactly once", doubled, "jobs", 0, at_most=True)
 
-        queue.kill()
-        add_finished(queue.folder, repo.base, BEHIND - JOBS - SAMPLE)
-        began = time.monotonic()
-        queue.start()
-        yield Row(f"queue: restart with {BEHIND:,} jobs", time.monotonic() - began, "s", None)
+        add_finished(queue, repo.base, BEHIND - JOBS - SAMPLE)
         _, full, _ = drain(queue, repo, SAMPLE)
         detail = f"{full:.1f} ms of CPU, and {empty:.1f} ms on an empty queue"
         work = f"queue: cost a job, {BEHIND:,} finished jobs behind it"
         yield Row(work, full / empty, "x", 1.25, detail, at_most=True)
+
+        for size in (1, BEHIND // 10):
+            queues[size].enroll(queues[size].register(FIELDS), repo)
+            add_finished(queues[size], repo.base, size)
+        yield from commands(folder, repo, queues)

@@ -24,9 +24,6 @@ CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})" + END)]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}" + END)]
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}" + END)]
 
-# tomllib needs memory in the square of a dotted key's length.
-_DEEP_KEY = r"""(?:\.[ \t]*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}"""
-
 
 class Limits(Data):
     cpus: Annotated[float, Meta(ge=0.01, le=1024)]
@@ -108,8 +105,6 @@ def require_short(size: int, source: str) -> None:
 
 def policy_of_text(text: str, source: str) -> Policy:
     require_short(len(text.encode()), source)
-    if re.search(_DEEP_KEY, text):
-        raise BadInput("bad-policy", f"{source} has a dotted name over the limit of 32 parts")
     return parse_toml(text.removeprefix("\ufeff"), Policy, source)
 
 
