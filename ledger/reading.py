@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from io import FileIO
 
 from blake3 import blake3
 
@@ -133,8 +134,8 @@ class Reader:
                     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                         raise
                     self.unkept.append((entry.path, _FULL))
-            entry.size = os.fstat(descriptor).st_size
-            entry.digest = digest_region(descriptor, 0, entry.size)
+            with FileIO(descriptor, closefd=False) as file:
+                entry.digest, entry.size = digest_region(file, 0, os.fstat(descriptor).st_size)
         finally:
             os.close(descriptor)
 

@@ -115,7 +115,10 @@ class Zip(Archive):
             return digest_chunks(self.chunks(name))
         if member.size <= CHUNK:
             return digest_chunks((self._read_at(member.start, member.size),))
-        return digest_region(self._file.fileno(), member.start, member.size)
+        with io.FileIO(self.path) as own:  # Threads cannot share a position in the file.
+            if not os.path.sameopenfile(own.fileno(), self._file.fileno()):
+                raise Failed("I1", "bad-archive", self.path, "it was replaced while being read")
+            return digest_region(own, member.start, member.size)[0]
 
     def chunks(self, name: str) -> Iterator[bytes]:
         member = self._members[name]

@@ -1,8 +1,8 @@
 """Hashing much data quickly, in memory that does not grow with it."""
 
-import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from io import FileIO
 from typing import TypeVar
 
 from blake3 import blake3
@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 1 << 20
-_WINDOW = 16 << 20
+_BUFFER = 256 << 10
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
@@ -31,19 +31,15 @@ def digest_chunks(chunks: Iterable[bytes]) -> str:
     return FILE + hasher.hexdigest()
 
 
-def digest_region(descriptor: int, start: int, size: int) -> str:
-    """Hash part of an open file through a moving window, which saves copying it."""
-    hasher = blake3()
-    for at in range(start, start + size, _WINDOW):
-        skip = at % mmap.ALLOCATIONGRANULARITY
-        length = skip + min(_WINDOW, start + size - at)
-        with (
-            mmap.mmap(descriptor, length, access=mmap.ACCESS_READ, offset=at - skip) as window,
-            memoryview(window)[skip:] as view,
-        ):
-            hasher.update(view)
-        advance(length - skip)
-    return FILE + hasher.hexdigest()
+def digest_region(file: FileIO, start: int, size: int) -> tuple[str, int]:
+    """Hash up to `size` bytes, through one buffer that stays in the processor's cache."""
+    hasher, buffer, done = blake3(), memoryview(bytearray(_BUFFER)), 0
+    file.seek(start)
+    while length := file.readinto(buffer[: size - done]):
+        hasher.update(buffer[:length])
+        advance(length)
+        done += length
+    return FILE + hasher.hexdigest(), done
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], sizes: Sequence[int]) -> list[R]:

@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Literal
 
 from ...verify.names import printable
-from ...verify.wording import count as count
 
 LONGEST_TEXT = 2000
 MOST_ROWS = 200

@@ -12,11 +12,11 @@ from ....verify.claims.scores.scoring import Interval, Row, Table, score
 from ....verify.errors import BadInput
 from ....verify.events import Stream
 from ....verify.evidence import Evidence
+from ....verify.wording import count
 from ..markup import (
     Html,
     badge,
     code,
-    count,
     details,
     element,
     facts,
