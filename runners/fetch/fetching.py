@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from ...ledger.files import replacing, write_file
 from ...ledger.project import PathLike, Project
+from ...ledger.secrets import credential_files
 from ...verify.claims import fetches
 from ...verify.claims.fetches import FetchDownloaded, FetchQueried, Response, paging, records
 from ...verify.claims.fetches.records import Drift, Page, Record
@@ -59,11 +60,14 @@ def query(
     """Search a service. Drift is returned, never raised; with a required path missing, the step
     fails and `output` is left alone. A relative `output` starts at the project's root."""
     service = service_called(database)
-    asked = paging.Query(database, text, dict(filters or {}), limit)
+    asked = paging.Query(database, text, dict(filters or {}), limit, min(limit, service.page_size))
     paging.check_query(asked)
     check_url(source := (base_url or service.base).rstrip("/"))
     if not fetches.is_source(source):
         raise BadInput("bad-url", "a mirror's address is https://HOST/PATH, and nothing more")
+    # Such a file is recorded by name alone, so nothing would tie it to the responses.
+    if output is not None and credential_files([project.name(output, project.root)]):
+        raise BadInput("bad-output", f"{output} is the name of a credential file. Choose another.")
     key = os.environ.get(service.key_variable or "") if source == service.base else None
     with ExitStack() as stack:
         transport = transport or stack.enter_context(Http(decode=True))
@@ -82,7 +86,7 @@ def query(
         found = paging.gather(asked, get)
         data, drift = records.encode_records(found.records), found.drift
         evidence = FetchQueried(
-            database, source, text, dict(asked.filters), limit, responses[0].url,
+            database, source, text, dict(asked.filters), limit, asked.size, responses[0].url,
             recording.events[0].time, records.NORMALIZATION, responses,
             fetches.combined_sha256(responses), len(found.records), digest_of(data),
             drift.missing_required, drift.missing_expected,

@@ -46,7 +46,7 @@ def problems(project, **what):
 
 @pytest.mark.parametrize("database", SERVICES)
 def test_every_page_is_followed_kept_and_derived_again(project, server, ask, database):
-    server.total = 2 * paging.PAGING[database].page_size + 1
+    server.total = 2 * SERVICES[database].page_size + 1
     fetched = ask(database, limit=5000)
     assert len({record.id for record in fetched.records}) == server.total
     assert not (
@@ -242,7 +242,7 @@ def test_a_fetch_that_misstates_its_responses_fails_claims(project, ask):
         ("false-records", {"count": 4}),
         ("false-drift", {"missing_expected": ["x"]}),
         ("false-response", {"response_sha256": "0" * 64}),
-        ("false-request", {"limit": 2, "count": 2}),
+        ("false-request", {"limit": 2, "page_size": 2, "count": 2}),
         ("false-request", {"source": "https://rest.uniprot.org"}),
         ("false-request", {"responses": []}),
         ("false-request", {"query": "glucagon"}),
@@ -340,7 +340,7 @@ def test_any_response_gives_records_drift_or_a_refusal(body, headers, text):
     for database in SERVICES:
         page = records.read_page(database, body)
         with suppress(stepseal.StepsealError):
-            paging.check_query(query := paging.Query(database, text, {}, 10))
+            paging.check_query(query := paging.Query(database, text, {}, 10, 10))
             found = paging.gather(query, lambda _, page=page: (page, headers))
             assert len(json.loads(records.encode_records(found.records))) == len(found.records)
             assert found.records or found.drift.missing_required or page.hits == 0
@@ -371,3 +371,27 @@ def test_a_secret_of_the_project_is_in_no_recorded_address_or_query(project, ser
     fetching.download(project, f"{server.url}/{secret}/a", "a.bin")
     assert problems(project, paths="a.bin") == set()
     assert secret[:10].encode() not in members_of("out.zip")["events.jsonl"]
+
+
+def test_a_record_outlives_a_change_of_page_size(project, server, ask, monkeypatch):
+    server.total = 5
+    with monkeypatch.context() as earlier:
+        earlier.setattr(SERVICES["chembl"], "page_size", 2)
+        assert len(ask("chembl").evidence.responses) == 3
+    assert problems(project, paths="out.json") == set()
+    lie = forged(project, lambda f: f.bodies("fetch.queried")[0].update(page_size=3))
+    assert lie == {"false-request"}
+
+
+def test_the_spelling_of_records_is_fixed():
+    record = records.Record("é", '"\n\x7f', "", "", {"n": [1, 1.0, 0.0001, 0.00001, 1e15, 1e16]})
+    assert records.encode_records([record]).decode() == (
+        '[\n{"id":"é","title":"\\"\\n\x7f","url":"","type":"","attributes":'
+        '{"n":[1,1.0,0.0001,1e-05,1000000000000000.0,1e+16]}}\n]\n'
+    )
+
+
+def test_records_are_not_written_under_a_credentials_name(project, server, ask):
+    with pytest.raises(stepseal.BadInput, match="credential file"):
+        ask(output=".env")
+    assert not server.requests and stepseal.audit(project=project).ok

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from ...bundle import Bundle
 from ...digests import FileDigest, Hex64, Size, digest_of
@@ -12,7 +14,7 @@ from ...events import Body, Data, Stream
 from ...evidence import Evidence
 from ..steps import Step, read_step
 from .paging import Answer, Query, check_query, gather
-from .records import NORMALIZATION, SHAPES, Drift, Page, encode_records, read_page
+from .records import MOST_RECORDS, NORMALIZATION, SHAPES, Drift, Page, encode_records, read_page
 
 LARGEST_RESPONSE = 32 << 20
 _NO_MATCH = (204, 404)
@@ -38,6 +40,7 @@ class FetchQueried(Body):
     query: str
     filters: dict[str, str]
     limit: Size
+    page_size: Annotated[int, Meta(ge=1, le=MOST_RECORDS)]
     request_url: str
     retrieved_at: str
     normalization_version: int
@@ -117,7 +120,7 @@ def _check_query(stated: FetchQueried, step: Step, evidence: Evidence) -> None:
     if stated.database not in SHAPES or stated.normalization_version != NORMALIZATION:
         message = "this release does not know how its records were made. Upgrade."
         raise _False("cannot-derive", message)
-    query = Query(stated.database, stated.query, stated.filters, stated.limit)
+    query = Query(stated.database, stated.query, stated.filters, stated.limit, stated.page_size)
     waiting = iter(stated.responses)
     other_requests = _False("false-request", "its responses are not those of the stated query")
 

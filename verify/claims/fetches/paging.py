@@ -18,11 +18,8 @@ class Query(Struct):
     text: str
     filters: Mapping[str, str]
     limit: int
-
-    @property
-    def size(self) -> int:
-        """How many hits to ask for at a time."""
-        return min(self.limit, PAGING[self.database].page_size)
+    size: int
+    """How many hits to ask for at a time."""
 
 
 class Gathered(Struct):
@@ -38,13 +35,6 @@ Pager = Generator[str, Answer, None]
 """Yields the path of each request, and is sent its answer. It ends at the last page."""
 
 
-class Paging(Struct):
-    pages: Callable[[Query], Pager]
-    page_size: int
-    filters: str | None = None
-    """A pattern for the names of its filters, if it has any."""
-
-
 def check_query(query: Query) -> None:
     words = [query.text, *query.filters.values()]
     if not all(w.strip(" ") and not re.search(r"[\0-\x1f\x7f\ud800-\udfff]", w) for w in words):
@@ -55,7 +45,7 @@ def check_query(query: Query) -> None:
     if not 1 <= query.limit <= MOST_RECORDS:
         message = f"the limit is from 1 to {MOST_RECORDS:,}. For more, fetch a bulk file's URL."
         raise BadInput("bad-limit", message)
-    known = PAGING[query.database].filters
+    known = _FILTER_NAMES.get(query.database)
     for name in query.filters:
         if not (known and re.fullmatch(known, name, re.ASCII)):
             raise BadInput("bad-filter", f"{query.database} has no filter called {name}")
@@ -63,7 +53,7 @@ def check_query(query: Query) -> None:
 
 def gather(query: Query, get: Callable[[str], Answer]) -> Gathered:
     """Follow the pages to their end, to the limit, or to one that has drifted."""
-    database, pager = query.database, PAGING[query.database].pages(query)
+    database, pager = query.database, _PAGERS[query.database](query)
     found: dict[str, Record] = {}
     telling: list[Page] = []
     path, idle = next(pager), 0
@@ -207,13 +197,11 @@ def _arxiv(query: Query) -> Pager:
 
 
 _LONGEST_QUERY, _FIELD = 8000, r"[A-Za-z][\w. ]*"
-PAGING = {
-    "uniprot": Paging(_uniprot, 500, _FIELD),
-    "pdb": Paging(_pdb, 1000),
-    "ensembl": Paging(_ensembl, 1, "species|object_type"),
-    "chembl": Paging(_chembl, 1000),
-    "clinvar": Paging(_clinvar, 200, _FIELD),
-    "pubchem": Paging(_pubchem, 1),
-    "openalex": Paging(_openalex, 100, _FIELD),
-    "arxiv": Paging(_arxiv, 1000, "ti|au|abs|co|jr|cat|rn"),
-}
+_PAGERS: dict[str, Callable[[Query], Pager]] = {
+    "uniprot": _uniprot, "pdb": _pdb, "ensembl": _ensembl, "chembl": _chembl, "clinvar": _clinvar,
+    "pubchem": _pubchem, "openalex": _openalex, "arxiv": _arxiv,
+}  # fmt: skip
+_FILTER_NAMES = {
+    "uniprot": _FIELD, "ensembl": "species|object_type", "clinvar": _FIELD, "openalex": _FIELD,
+    "arxiv": "ti|au|abs|co|jr|cat|rn",
+}  # fmt: skip

@@ -1,5 +1,6 @@
 """From a service's raw responses to records and drift. This is normalisation version 1."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -211,5 +212,7 @@ def _records(shape: Shape, hits: Iterable[Any]) -> Iterable[Record]:
 
 
 def encode_records(records: Sequence[Record]) -> bytes:
-    """A JSON array, with one record on each line."""
-    return b"[" + b",".join(b"\n" + msgspec.json.encode(each) for each in records) + b"\n]\n"
+    """A JSON array, with one record on each line. msgspec promises no spelling of a fraction."""
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    lines = ",".join("\n" + encode(msgspec.structs.asdict(each)) for each in records)
+    return f"[{lines}\n]\n".encode()
