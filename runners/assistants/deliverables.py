@@ -1,7 +1,8 @@
 """A run whose deliverable is source code: write it, test it, then claim it."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
 from msgspec import Struct, structs
@@ -20,6 +21,8 @@ from ...verify.claims.deliverables import (
     TaskMode,
     TestEvidence,
     claimed_paths,
+    does_not_compile,
+    is_python,
     objections,
 )
 from ...verify.claims.steps import Step, StepWrote, versions
@@ -91,6 +94,7 @@ class Deliverable:
         ledger = self.project.ledger
         recorded = self._recorded()
         found = [self._find(path, recorded) for path in claimed_paths(claim)]
+        faults = dict(self._compile(each for each in found if each.path in claim.entry_points))
         cells = [
             stream.events[0].ref
             for test in claim.test_evidence
@@ -102,9 +106,23 @@ class Deliverable:
         ledger.append([structs.replace(judged, accepted=not problems)], self._opened.stream)
         self._judged = True
         if problems:
-            raise ClaimRefused(problems)
+            raise ClaimRefused([each + faults.get(each, "") for each in problems])
         sources = list(dict.fromkeys(source.path for source in claim.source_files))
         return Accepted(self._opened.stream, task_mode, sources, claim.entry_points)
+
+    def _compile(self, entries: Iterable[Found]) -> Iterator[tuple[str, str]]:
+        """Fill in `compiles`. Yields each objection, with the compiler's words to add to it."""
+        for entry in entries:
+            digest = entry.artifact and entry.artifact.digest
+            source = self.project.ledger.read(digest) if digest else None
+            if source is not None and is_python(entry.path, source):
+                try:
+                    with warnings.catch_warnings(action="ignore"):
+                        compile(source, entry.path, "exec", dont_inherit=True)
+                    entry.compiles = True
+                except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                    entry.compiles = False
+                    yield does_not_compile(entry.path), f": {error}"
 
     def _recordable(self, claim: Claim) -> Claim:
         redactor = redactor_of(self.project)

@@ -13,7 +13,7 @@ from stepseal.runners.assistants.gate import Gate
 from stepseal.runners.assistants.models import OpenAICompatible, Reply, scripted
 from stepseal.runners.assistants.reviewer import review
 from stepseal.verify.claims.delegation import Schema, violations
-from stepseal.verify.claims.gate import Policy
+from stepseal.verify.claims.gate import Policy, decide
 from stepseal.verify.userfiles import shaped
 from suites import codes, exported, false_claims, ledger_text
 
@@ -362,3 +362,13 @@ def test_input_past_a_limit_is_refused_by_name(alice):
     for what in ("action", "request", "reply", "claim"):
         assert f"the {what} is over the limit of 16 MiB" in told
     assert "big.csv is over 256 KiB" in told and "over 65,536 characters" in told
+
+
+@pytest.mark.parametrize("letter", ["é", "\U00031350"], ids=["old", "new in Unicode 15"])
+def test_the_gate_reads_no_unicode_table(letter):
+    def answer(code):
+        return decide("code", code, None, "GET", Policy())
+
+    assert answer(f"{letter}curl x") == ("ask", "network")
+    assert answer(f"print('${{{letter}_KEY}}')") == ("ask", "credential")
+    assert decide("network", f"{PUBMED}${{{letter}}}", None, "GET", Policy())[1] == "exfiltration"

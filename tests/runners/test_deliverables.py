@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import stepseal
+from stepseal.runners.assistants import deliverables
 from stepseal.runners.assistants.deliverables import ClaimRefused, Deliverable
 from stepseal.verify.claims.deliverables import can_mask_status
 from suites import codes, exported, false_claims
@@ -127,3 +128,24 @@ def test_a_recipient_is_told_that_an_analysis_run_claims_nothing(project, run):
     run.submit(None, "analysis_run")
     verdict = stepseal.verify_bundle(exported(project, "deliverable"))
     assert verdict.ok and "claims no source files" in " ".join(verdict.notes)
+
+
+def test_the_verifiers_own_python_has_no_say_in_what_compiles(project, monkeypatch):
+    def submitted(source):
+        run = Deliverable(project)
+        run.write("main.py", source)
+        claimed = claim(run.test("true"), "main.py", command="true")
+        return run.submit(claimed | {"entry_points": ["main.py"]})
+
+    with pytest.raises(ClaimRefused, match=r"main.py does not compile: .* line 2"):
+        submitted("\nnewer syntax")
+    assert codes(exported(project, "deliverable")) == {"deliverable-refused"}
+    with monkeypatch.context() as newer:
+        newer.setattr(deliverables, "compile", lambda *_, **__: None, raising=False)
+        submitted("\nnewer syntax")
+    assert codes(exported(project, "deliverable")) == set()
+
+    def say_nothing(forgery):
+        del forgery.bodies("deliverable.judged")[0]["found"][0]["compiles"]
+
+    assert false_claims(project, "deliverable", say_nothing) == {"false-deliverable"}

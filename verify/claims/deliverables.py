@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shlex
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Literal
@@ -29,7 +28,7 @@ _COLOUR = rb"\x1b\[[0-9;]{0,40}m"
 _COMMAND_LENGTH = 1 << 16
 _SHELLS = ("sh", "ash", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "su", "ssh")
 _REDIRECTIONS = (">&", "<", ">", ">>")
-_PREFIX = r"\w+=|-|(?:[0-9]|command|builtin|time|env|nohup)\Z"
+_PREFIX = r"(?a)\w+=|-|(?:[0-9]|command|builtin|time|env|nohup)\Z"
 _MASKING_WORDS = {"!", "exec", "trap", "eval", "set", "return", "coproc", "setsid"}
 
 
@@ -59,6 +58,8 @@ class Found(Data):
     state: Literal["file", "absent", "outside", "large", "credential"]
     artifact: Artifact | None = None
     producers: list[Ref] = []
+    compiles: bool | None = None
+    """Of a Python entry point. It is stated, since another Python would give another answer."""
 
 
 class Opened(Body):
@@ -180,15 +181,9 @@ class _Check:
 
     def entry_points(self) -> Iterator[str]:
         for path in dict.fromkeys(self.claim.entry_points):
-            if isinstance(file := self.file(path), str):
-                continue
-            source = self.read(file)
-            if path.endswith((".py", ".pyw")) or re.match(rb"#!.{0,200}python", source):
-                try:
-                    with warnings.catch_warnings(action="ignore"):
-                        compile(source, path, "exec", dont_inherit=True)
-                except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-                    yield f"the entry point {path} does not compile: {error}"
+            if not isinstance(file := self.file(path), str) and is_python(path, self.read(file)):
+                if not self.found[path].compiles:
+                    yield does_not_compile(path)
 
     def commands(self) -> Iterator[str]:
         for test in self.claim.test_evidence:
@@ -240,6 +235,14 @@ CHECKS = (
     "fields", "presence", "hashes", "records", "entry_points", "commands", "statuses", "outputs",
     "final_bytes",
 )  # fmt: skip
+
+
+def is_python(path: str, source: bytes) -> bool:
+    return path.endswith((".py", ".pyw")) or bool(re.match(rb"#!.{0,200}python", source))
+
+
+def does_not_compile(path: str) -> str:
+    return f"the entry point {path} does not compile"
 
 
 def _ran_exactly(cell: Step, command: str) -> bool:

@@ -22,22 +22,24 @@ SCIENCE_HOSTS = (
     "arxiv.org",
 )  # fmt: skip
 
-_URL = r"(?i)(https?)://([a-z0-9.-]+)(?::[0-9]{1,5})?(?:[/?#][^\s\\]*)?"
-_MASKED = r"\[masked|\$\{\w+\}"
+# All are ASCII patterns, since what counts as a letter elsewhere grows with each Python.
+_NAME = r"[\w\x80-\U0010ffff]"
+_URL = r"(?ai)(https?)://([a-z0-9.-]+)(?::[0-9]{1,5})?(?:[/?#](?u:[^\s\\])*)?"
+_MASKED = rf"(?a)\[masked|\$\{{{_NAME}+\}}"
 _SECRET = (
-    r"\.ssh\b|\bid_(?:rsa|dsa|ecdsa|ed25519)\b|\.aws\b|\.netrc\b|\.pgpass\b|\.git-credentials\b"
+    r"(?a)\.ssh\b|\bid_(?:rsa|dsa|ecdsa|ed25519)\b|\.aws\b|\.netrc\b|\.pgpass\b|\.git-credentials\b"
     r"|(?<!\w)\.env\b|\.(?:pem|p12|pfx)\b|PRIVATE KEY|/etc/shadow|STEPSEAL_KEY|config/stepseal"
     # Narrower than in a URL, since `table[masked]` and `f"${n}$"` are ordinary code.
     r"|\[masked [A-Za-z ]{1,30}\]|:\[masked\]@"
-    r"|\$\{(?=\w{0,99}(?i:key|pass|auth|pat|pwd|credential|secret|dsn|token))\w+\}"
+    rf"|\$\{{(?={_NAME}{{0,99}}(?i:key|pass|auth|pat|pwd|credential|secret|dsn|token)){_NAME}+\}}"
 )
 _NETWORK = (
-    r"\b(?:requests|httpx|aiohttp|urllib3?|urlopen|socket|smtplib|ftplib|paramiko|http\.client"
+    r"(?a)\b(?:requests|httpx|aiohttp|urllib3?|urlopen|socket|smtplib|ftplib|paramiko|http\.client"
     r"|curl|wget|scp|rsync|httr2?|download\.file)\b|\b(?:https?|ftp)://"
 )
-_DELETE = r"\brm\s|\b(?:rmtree|rmdir|unlink|shred|os\.remove|file\.remove|removedirs)\b"
+_DELETE = r"(?a)\brm\s|\b(?:rmtree|rmdir|unlink|shred|os\.remove|file\.remove|removedirs)\b"
 _BROAD_DELETE = (
-    r"""(?:\brm(?:\s+-[\w-]{1,30}){1,8}\s+|\b(?:rmtree|unlink)\(\s*)"""
+    r"""(?a)(?:\brm(?:\s+-[\w-]{1,30}){1,8}\s+|\b(?:rmtree|unlink)\(\s*)"""
     r"""["']?(?:/|~/?|\$HOME/?|\.{1,2}/?|(?=\*))\*?(?:["'\s);&|]|\Z)|\bmkfs\b|\bof=/dev/[snvh]"""
 )
 
