@@ -203,7 +203,7 @@ def harvest(
         remote = _remote(project, job)
         end = _probe(remote, job)
         job = _record(project, job, remote, end)
-        if job.is_final or not isinstance(end, End):
+        if job.is_final or not (isinstance(end, End) and end.is_clean):
             return job
         sent, patterns = transfer.entries_of(project, job.step.inputs), job.request.outputs
         made, has_more = transfer.written(remote, sent)

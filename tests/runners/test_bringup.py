@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import stepseal
+from stepseal.ledger.forget import forget
 from stepseal.runners.fetch import transport
 from stepseal.verify.claims.bringup.record import seal_of
 from stepseal.verify.digests import digest_of
@@ -161,3 +162,16 @@ def test_a_plan_as_windows_saves_it(tmp_path):
     assert stepseal.read_tool_plan(tmp_path / "a.toml") == stepseal.read_tool_plan(
         tmp_path / "b.toml"
     )
+
+
+def test_forgetting_why_an_attempt_failed_spoils_no_later_one(project, up):
+    Path("adapter.py").write_text("raise SystemExit(1)")
+    assert not up()
+    Path("adapter.py").write_text(ADAPTER)
+    forget(project, [digest_of(Path("bringup/bringup.json").read_bytes())])
+    assert up()
+    stepseal.admit_tool(project, {"weights/m.pt": WEIGHTS})
+    assert codes(exported(project, "admission")) == set() and stepseal.audit(project=project).ok
+    forget(project, [digest_of(Path("bringup/bringup.json").read_bytes())])
+    Path("bringup/bringup.json").unlink()
+    assert "cannot-derive" in codes(exported(project, "admission"))

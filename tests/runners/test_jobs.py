@@ -16,6 +16,7 @@ from stepseal.ledger.keys import config_path
 from stepseal.runners.jobs import lifecycle, transfer
 from stepseal.runners.jobs.hosts import Host, add_host, registered
 from stepseal.runners.jobs.remote import End, Remote, _conclude
+from stepseal.runners.jobs.shell import Unreachable
 
 SSH, SLURM = pytest.mark.needs("ssh"), pytest.mark.needs("sbatch")
 EVERYWHERE = ["local", pytest.param("ssh", marks=SSH), pytest.param("slurm", marks=SLURM)]
@@ -374,3 +375,18 @@ def test_any_archive_gives_only_the_files_that_were_asked_for(tmp_path, members)
         transfer._unpack(io.BytesIO(packed.getvalue()), asked, str(tmp_path), 40, places)
     assert places.keys() <= asked.keys() and set(os.listdir(tmp_path)) <= {"0", "1"}
     assert sum(map(os.path.getsize, places.values())) <= 40
+
+
+def test_a_failed_job_whose_logs_come_late_brings_no_output_home(project, monkeypatch):
+    job, log = submit(project, "echo half >out; exit 1"), Remote.log
+    faults = [Unreachable("the line dropped")]
+
+    def flaky(*arguments):
+        if faults:
+            raise faults.pop()
+        return log(*arguments)
+
+    monkeypatch.setattr(Remote, "log", flaky)
+    until(lambda: (lifecycle.harvest(project, job), not faults)[1])
+    assert finish(project, job).status == "failed" and not os.path.exists("out")
+    assert verdict_on(project, job).verdicts["claims"]

@@ -213,13 +213,16 @@ def judge(stream: Stream, evidence: Evidence) -> Iterator[Problem]:
         case [AttemptStarted()]:
             pass
         case [AttemptStarted(), AttemptEnded(status=status, record=digest)]:
-            data = required(evidence, digest, "the record") if digest else None
+            # A failure rests on no record, so forgetting one spoils no later attempt.
+            is_read = digest and (status == "passed" or evidence.read(digest) is not None)
+            data = required(evidence, digest, "the record") if digest and is_read else None
             record = None if data is None else values.decode(data, Record)
             for reason in _false_attempt(stream, record, evidence):
                 yield Problem("C7", "false-attempt", where, reason)
             # Under this code, an attempt that a later one only follows does not count against it.
             if status == "failed":
-                reason = KILLED if record is None else record.runtime.attempts[-1].reason
+                unknown = "it failed, and its record is not at hand" if digest else KILLED
+                reason = unknown if record is None else record.runtime.attempts[-1].reason
                 yield Problem("O3", "step-failed", where, reason)
         case [AdmissionJudged() as judged]:
             reasons = objections(judged, evidence)
