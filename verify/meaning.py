@@ -23,6 +23,8 @@ LARGEST = 64 << 20
 SPECIAL = "\0"
 """Starts each key that stands for something that JSON cannot hold."""
 
+_DEEPEST = 200
+_SQUARE, _UNMARKED = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'"[]{}'))
 _SUFFIXES: dict[str, Format] = {"json": "json", "toml": "toml", "yaml": "yaml", "yml": "yaml"}
 _DECIMAL = re.compile(r"([-+]?)([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?")
 _PLAIN = re.compile(r"-?(?:[1-9][0-9]{0,20}(?:\.[0-9]*[1-9])?|0\.(?!0{6})[0-9]*[1-9])").fullmatch
@@ -71,13 +73,23 @@ def canonical_form(data: bytes, kind: Format, name: str) -> bytes:
             from .meaning_yaml import read_yaml_meaning
 
             return canonical(read_yaml_meaning(text, name))
-        return canonical(_read_toml(text, name) if kind == "toml" else _read_json(text))
+        return _shallow(canonical(_read_toml(text, name) if kind == "toml" else _read_json(text)))
     except UnicodeDecodeError as error:
         message = f"{name} is not Unicode text (byte {error.start}). Save it as UTF-8."
         raise BadInput("not-utf8", message) from None
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise BadInput("bad-file", f"{name} is not valid {kind.upper()}: {cause}") from None
+
+
+def _shallow(form: bytes) -> bytes:
+    """Without a limit of our own, one Python would pin what another cannot read."""
+    marks = form.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _UNMARKED)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(_DEEPEST):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return form
+    raise ValueError(f"it is nested more than {_DEEPEST} deep")
 
 
 def digest_form(form: bytes, kind: str) -> str:

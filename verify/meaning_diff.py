@@ -10,7 +10,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, cast
 
 from . import values
@@ -20,6 +20,7 @@ from .events import Data
 from .meaning import SPECIAL, Format, canonical, canonical_form, read_form
 
 SHOWN, WIDTH = 50, 200
+_LONGEST_CELL = 1 << 17
 _ABSENT: Any = object()
 _FORMATS: dict[str, Format] = {"json1": "json", "toml1": "toml", "yaml1": "yaml"}
 
@@ -176,6 +177,9 @@ def _rows(old: str, new: str, path: str) -> Iterator[Difference]:
             for text in (old, new)
         )
     except csv.Error:
+        return
+    # This is the reader's own limit, unless something else in the process has raised it.
+    if max(map(len, chain.from_iterable(before + after)), default=0) > _LONGEST_CELL:
         return
     pairs, is_reordered = _by_key(before, after) or (align(before, after), False)
     if is_reordered:

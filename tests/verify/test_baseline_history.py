@@ -218,3 +218,9 @@ def test_keys_are_one_person_exactly_when_names_join_them(lines):
     for key in KEYS:
         same = {other for other in KEYS if signers.person(other) == signers.person(key)}
         assert same == reachable([key], links)
+
+
+def test_a_path_is_judged_alike_under_any_version_of_unicode():
+    assert codes(entry("1", path="\U00031350\U0001fae9.json")) == []
+    for hidden in "\n\x85\xa0\u200b\u202e\u2066\ufeff\U000e0041":
+        assert codes(entry("1", path=f"a{hidden}.json")) == ["bad-path"]

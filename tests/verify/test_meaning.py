@@ -1,5 +1,6 @@
 """Digests by meaning: the published vectors, properties, and damaged input."""
 
+import csv
 import json
 import re
 from decimal import Decimal
@@ -222,3 +223,24 @@ TABLES = st.lists(st.sampled_from([*b'ab,;\t"\n\r\0\xff']), max_size=14).map(byt
 def test_other_bytes_that_differ_always_show_a_difference(path, one, other):
     diff = bounded(differences(path, (digest_of(one), one), (digest_of(other), other)))
     assert diff.is_bounded and bool(diff.changes) == (one != other)
+
+
+@pytest.mark.parametrize(("kind", "start"), [("json", '{"a": %s}'), ("toml", "a = %s")])
+def test_the_depth_of_a_value_has_a_limit_that_is_not_pythons(kind, start):
+    def nested(depth):
+        texts = r'"\\", "\"[[[{", [], "]]}"'
+        text = start % f"[{texts}, {'[' * (depth - 2)}{']' * (depth - 2)}]"
+        return canonical_form(text.encode(), kind, "deep")
+
+    assert canonical(read_form(nested(200))) == nested(200)
+    with pytest.raises(BadInput, match="nested more than 200"):
+        nested(201)
+
+
+def test_a_table_diff_does_not_follow_the_programs_csv_limit():
+    sides = [(f"blake3:{n}", f"id,text\n1,{n}{'x' * (1 << 17)}\n".encode()) for n in (1, 2)]
+    usual = csv.field_size_limit(1 << 30)
+    try:
+        assert [each.where for each in differences("t.csv", *sides)] == ["line 2"]
+    finally:
+        csv.field_size_limit(usual)

@@ -21,6 +21,11 @@ MOST_STEPS = 20
 _PREFIXES = {"bytes": "blake3", "folder-bytes": "folder1"}
 # Windows drops the dots and spaces at the end of a name.
 _OWN_RECORDS = re.compile(r"(?i)\.approved[. ]*(?:\Z|/(?:baselines|received)[. ]*(?:/|\Z))")
+# Listed, since `isprintable` refuses whatever is newer than the Python that asks.
+_UNSEEN = re.compile(
+    r"[\0-\x1f\x7f-\xa0\xad\u061c\u1680\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\u3000"
+    r"\ud800-\uf8ff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f\U000f0000-\U0010ffff]"
+)
 _VERSION = re.compile(r"[!-~](?:[ -~]{0,62}[!-~])?")
 
 
@@ -46,7 +51,7 @@ def is_path(path: str) -> bool:
     """Whether a baseline may pin `path`. On Windows, a backslash or a drive leaves the project."""
     return (
         is_confined(path)
-        and path.isprintable()
+        and not _UNSEEN.search(path)
         and "\\" not in path
         and path[1:2] != ":"
         and not is_control_path(path)
