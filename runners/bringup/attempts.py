@@ -16,6 +16,7 @@ from ...verify.claims.bringup import KILLED, AttemptEnded, AttemptStarted, histo
 from ...verify.claims.bringup import record as doc
 from ...verify.claims.environments import Generation
 from ...verify.claims.steps import Step, describe_end
+from ...verify.digests import digest_of
 from ...verify.errors import BadInput, Refusal, StepsealError
 from ...verify.events import Event, Ref, Stream
 from .. import boundary
@@ -127,6 +128,7 @@ class _Attempt:
     def __init__(self, project: Project, plan: ToolPlan) -> None:
         self.project, self.plan, self.steps = project, plan, list[Step]()
         self.generation: Generation | None = None
+        self.result: str | None = None
         self.environment = generations.check_name(plan.environment or plan.name)
         self.spec = os.path.join(project.root, plan.spec)
         self.spec_text = read_spec(self.spec).text
@@ -197,7 +199,8 @@ class _Attempt:
         ]
         stored = self.project.ledger.content.put(doc.sealed(record))
         generation = self.generation and self.generation.ref
-        return AttemptEnded(last.status, last.wall_s, last.gpu_h, stored, generation, steps)
+        result = None if reasons else self.result
+        return AttemptEnded(last.status, last.wall_s, last.gpu_h, stored, generation, steps, result)
 
     def doubts(self, started: Event) -> list[str]:
         """What a recipient would hold against a pass."""
@@ -283,7 +286,7 @@ class _Attempt:
         plan, downstream = self.plan.adapter, self.record.canary.downstream
         downstream.status = "failed"
         result = self.command("downstream adapter", plan, [plan.path, self.plan.canary.output])
-        downstream.output = self.file(plan.output)
+        downstream.output, self.result = self.file(plan.output), digest_of(result)
         _require(doc.downstream_faults(result, canary))
         downstream.status = "passed"
 

@@ -115,6 +115,10 @@ def _another_result(forgery):
     _resealed(forgery, edit)
 
 
+def _no_result(forgery):
+    del _last(forgery, "ended")["result"]
+
+
 def _cheaper(forgery):
     _last(forgery, "started")["gpu_h"] = 3
 
@@ -142,7 +146,7 @@ LIES = {
     _other_weights_were_read: "passed, but weights/m.pt: content hash mismatch",
     _another_result: "passed, but bringup/downstream_result.json: content hash mismatch",
     _cheaper: "costs less", _found_twice: "says twice", _budget_starts_anew: "leaves out",
-    _earlier_attempt_admitted: "had a later attempt",
+    _earlier_attempt_admitted: "had a later attempt", _no_result: "not what its adapter wrote",
 }  # fmt: skip
 
 
@@ -153,6 +157,16 @@ def test_signed_lies_fail_claims(project, up):
     for lie, reason in LIES.items():
         problems = forged(project, "admission", lie).problems
         assert any(p.check == "C7" and reason in p.message for p in problems), (lie, problems)
+
+
+def test_each_pass_travels_with_its_result(project, up):
+    assert up()
+    assert codes(exported(project, "folder")) == set()
+    write_tool(Path(), b"newer")
+    assert up()
+    stepseal.admit_tool(project, {"weights/m.pt": hashlib.sha256(b"newer").hexdigest()})
+    assert codes(exported(project, "admission")) == set()
+    assert codes(exported(project, "admission", excluding="weights/m.pt")) == set()
 
 
 def test_a_plan_as_windows_saves_it(tmp_path):

@@ -46,6 +46,8 @@ class AttemptEnded(Body):
     record: FileDigest | None = None
     generation: Ref | None = None
     steps: list[Ref] = []
+    result: FileDigest | None = None
+    """The adapter's, in a pass. No step reads it, so it would not travel otherwise."""
 
     def needs(self) -> Iterable[Ref]:
         return [self.generation] if self.generation else []
@@ -54,7 +56,8 @@ class AttemptEnded(Body):
         return self.steps
 
     def attachments(self) -> Iterable[tuple[str, str]]:
-        return [("record", self.record)] if self.record else []
+        named = ("record", self.record), ("result", self.result)
+        return [(label, digest) for label, digest in named if digest]
 
 
 class AdmissionJudged(Body):
@@ -145,6 +148,8 @@ def unproven(started: Event, ended: AttemptEnded, evidence: Evidence) -> list[st
         for file in filter(None, files):
             if (seen := by_path.get(join(".", file.path))) is None or seen.digest is None:
                 return [f"its canary and adapter did not read or write {file.path}"]
+            if file is record.canary.downstream.output and seen.digest != ended.result:
+                return ["its `result` is not what its adapter wrote"]
             if file.path in record.results():
                 contents[file.path] = required(evidence, seen.digest, file.path)
             is_small = seen.size <= _REHASHED_BYTES
