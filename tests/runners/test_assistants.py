@@ -372,3 +372,9 @@ def test_the_gate_reads_no_unicode_table(letter):
     assert answer(f"{letter}curl x") == ("ask", "network")
     assert answer(f"print('${{{letter}_KEY}}')") == ("ask", "credential")
     assert decide("network", f"{PUBMED}${{{letter}}}", None, "GET", Policy())[1] == "exfiltration"
+
+
+def test_a_decision_holds_its_whole_policy_so_that_the_defaults_may_change(project):
+    Gate(project).check("network", PUBMED)
+    stated = json.loads(ledger_text(project).splitlines()[-1])["body"]["policy"]
+    assert stated == {"network": True, "egress": True, "hosts": list(Policy().hosts)}

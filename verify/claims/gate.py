@@ -44,8 +44,11 @@ _BROAD_DELETE = (
 )
 
 
-class Policy(Data):
-    """`network` off denies every request. `egress` off denies hosts that are not in `hosts`."""
+class Policy(Data, omit_defaults=False):
+    """`network` off denies every request. `egress` off denies hosts that are not in `hosts`.
+
+    It is recorded whole, so that a later release may change the defaults.
+    """
 
     network: bool = True
     egress: bool = True
