@@ -13,7 +13,7 @@ from ..ledger.baselines import received
 from ..ledger.baselines.checking import diff_from
 from ..ledger.baselines.checkout import Checkout, require_sound, set_line
 from ..ledger.baselines.contents import File, Folder, default_mode, on_disk
-from ..ledger.project import PathLike
+from ..ledger.files import PathLike
 from ..verify.claims.baselines.events import Mode
 from ..verify.claims.baselines.history import History
 from ..verify.digests import hex_of

@@ -175,7 +175,9 @@ class _Auditor:
                     (stored_as(d), artifact.path) for d in folder_digests(artifact)
                 )
                 if own and artifact.kept:
-                    self.expected.update((d, path) for path, d, _ in self.ledger.files(artifact))
+                    kept = {d: path for path, d, _ in self.ledger.files(artifact)}
+                    self.expected |= kept
+                    self.forgotten.difference_update(kept)
             if own:
                 self.expected.update(
                     (d, f"{label} of {key[1][:8]}") for label, d in body.attachments()

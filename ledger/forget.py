@@ -1,5 +1,6 @@
 """Erasing content. Events and listings stay, so the chain and the lineage are unharmed."""
 
+import os
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +12,7 @@ from ..verify.claims.housekeeping import Forgotten
 from ..verify.claims.lineage import latest_versions, trace
 from ..verify.claims.steps import Output
 from ..verify.derivation import folder_digests, named_artifacts
-from ..verify.digests import FILE, stored_as
+from ..verify.digests import FILE, digest_of, stored_as
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import Stream
 from ..verify.names import is_within
@@ -44,7 +45,7 @@ def forget(
     _spare_copies(project, streams, targets)
     if older_than is not None:
         chosen |= _outdated(project, streams, datetime.now(UTC) - older_than)
-    chosen -= _structure(streams)
+    chosen -= _structure(streams) | {digest_of(b"")}
     held = sorted(chosen - ledger.content.missing(chosen))
     erased = Erased(held, sum(ledger.content.size(digest) or 0 for digest in held))
     if not dry_run:
@@ -53,6 +54,10 @@ def forget(
             ledger.append([Forgotten(held[at : at + _PER_EVENT])])
         ledger.content.erase(held)
         ledger.content.scrub()
+    for name in sorted(os.listdir(project.store)):
+        if name.startswith("old-"):
+            place = os.path.join(project.store, name)
+            project.tell(f"The store that was set aside keeps its copies. Delete {place} for that.")
     return erased
 
 

@@ -18,9 +18,9 @@ from ..verify.trust import Trust, check_signers
 from ..verify.verdict import Verdict
 from . import trusted
 from .content import SMALL
-from .files import Paths
+from .files import PathLike, Paths
 from .ledger import Ledger
-from .project import PathLike, Project, exists, git_store
+from .project import Project, exists, git_store
 from .receive import NotVerified, open_verified
 
 Opened = tuple[Commit, list[Event]]

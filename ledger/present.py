@@ -2,6 +2,7 @@
 
 import os
 import stat
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -14,6 +15,8 @@ from ..verify.events import Artifact, Ref
 from ..verify.hashing import CHUNK
 from ..verify.listing import differences
 from ..verify.names import join
+from .ignoring import read_ignores
+from .keys import own_signers
 from .producers import Origin, latest_record, origin_of
 from .project import Project
 from .scan import Scanner
@@ -63,6 +66,13 @@ class Workspace:
         if sweep not in self._swept:
             self._swept[sweep] = list(swept_files(self.project, sweep))
         return self._swept[sweep]
+
+    def is_users(self, signer: str) -> bool:
+        return signer in self._signers
+
+    @cached_property
+    def _signers(self) -> set[str]:
+        return own_signers()
 
     def producers(self, artifact: Artifact) -> list[Ref]:
         return origin_of(self.ledger, artifact).producers
@@ -142,11 +152,14 @@ def swept_files(project: Project, sweep: Sweep) -> dict[str, int]:
     def skip(folder: str) -> bool:
         return not sweep.deep or os.path.basename(folder).startswith(".")
 
+    found = walk(project.place(sweep.folder), skip, lenient=True)
+    is_ignored = read_ignores(project.root)
     return {
-        join(sweep.folder, path): changed
-        for path, mode, _, _, changed in walk(project.place(sweep.folder), skip, lenient=True)
-        if os.path.splitext(path)[1] == sweep.suffix and not stat.S_ISDIR(mode)
+        name: changed
+        for path, mode, _, _, changed in found
+        if sweep.suffix in (None, os.path.splitext(path)[1]) and not stat.S_ISDIR(mode)
         if not os.path.basename(path).startswith(".")
+        if not is_ignored(name := join(sweep.folder, path))
     }
 
 

@@ -1,6 +1,7 @@
 """Finding a project and its store, creating them, and naming paths within them."""
 
 import os
+import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +11,7 @@ from ..verify.claims.housekeeping import LedgerCreated, Predecessor
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import FORMAT
 from ..verify.names import is_outside, join, native, parents, recordable
-from .files import PathLike as PathLike
-from .files import lock, locked, sync_folder, write_file
+from .files import PathLike, lock, locked, sync_folder, write_file
 from .keys import SigningKey, has_key, key_file, signing_key
 from .ledger import SCHEMA, Ledger
 
@@ -90,7 +90,7 @@ class Project:
     ) -> Self:
         """The project at exactly `root`, created if need be, whatever lies around it."""
         root = os.path.realpath(root)
-        store = os.path.abspath(store or os.path.join(root, ".stepseal"))
+        store = os.path.abspath(store or _store_of(root) or os.path.join(root, ".stepseal"))
         if not exists(store):
             create_store(root, store, key or signing_key())
         return cls(root, store, key, writer=True)._ready()
@@ -188,6 +188,11 @@ def _line_of(path: str) -> str:
         return os.fsdecode(file.read()).rstrip("\r\n")
 
 
+def _store_of(root: str) -> str | None:
+    own = os.path.join(root, ".stepseal")
+    return own if exists(own) else git_store(root)
+
+
 def locate(start: PathLike | None = None) -> tuple[str, str]:
     """The root and the store that belong to `start`, whether or not the store exists."""
     try:
@@ -196,9 +201,7 @@ def locate(start: PathLike | None = None) -> tuple[str, str]:
         raise BadInput("no-folder", "the working folder was deleted. Change to another.") from None
     chosen = os.environ.get("STEPSEAL_DIR") and os.path.abspath(os.environ["STEPSEAL_DIR"])
     for folder in [here, *parents(here.replace(os.sep, "/")), os.sep]:
-        own = os.path.join(folder, ".stepseal")
-        store = own if exists(own) else git_store(folder)
-        if store:
+        if store := _store_of(folder):
             return os.path.normpath(folder), chosen or store
     if chosen and os.path.isfile(noted := os.path.join(chosen, "root")):
         if _below(here, root := _line_of(noted)) is not None:
@@ -211,9 +214,9 @@ def _move_under_git(root: str, store: str, tell: Tell) -> str:
     target = git_store(root) if store == os.path.join(root, ".stepseal") else None
     if target is None or os.path.exists(target) or os.environ.get("STEPSEAL_DIR"):
         return store
-    if other_home(store) or _has_parcels(store) or not os.access(store, os.W_OK):
+    if other_home(store) or _has_parcels(store) or os.path.islink(store):
         return store
-    with suppress(OSError):
+    with suppress(OSError, Refusal):  # Someone who only reads may have no right to.
         if (alone := lock(os.path.join(store, "in-use"), wait=False)) is not None:
             try:
                 os.rename(store, target)
@@ -243,7 +246,9 @@ def create_store(
 ) -> bool:
     """Create the ledger unless another process does so first. It appears whole or not at all."""
     is_new = not os.path.exists(store)
-    os.makedirs(store, exist_ok=True)
+    # It holds copies of files whatever their mode, so only those who may write here can read it.
+    is_shared = os.path.isdir(root) and os.stat(root).st_mode & stat.S_IWGRP
+    os.makedirs(store, 0o770 if is_shared else 0o700, exist_ok=True)
     # Of hosts that race here, one creates this file, and only that host goes on.
     with suppress(FileExistsError), open(os.path.join(store, "home"), "x") as home:
         home.write(this_host() + "\n")

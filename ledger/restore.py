@@ -7,9 +7,10 @@ import shlex
 from ..verify.digests import is_folder
 from ..verify.errors import BadInput, Refusal
 from ..verify.listing import Entry
+from .files import PathLike
 from .present import Workspace
 from .producers import latest_record, origin_of, recorded_below
-from .project import PathLike, Project
+from .project import Project
 from .status import no_record
 from .unpack import Unpacked, Unpacker, entries_of
 

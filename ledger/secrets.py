@@ -23,7 +23,7 @@ _POINTERS = {"file", "path", "dir", "sock", "url", "uri", "id", "name", "type", 
 _CREDENTIAL_FILES = {
     ".env", ".envrc", ".netrc", "_netrc", ".pgpass", ".pypirc", ".npmrc", ".git-credentials",
     ".Renviron", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "secrets.json", "secrets.toml",
-    "secrets.yaml", "credentials.json", "kaggle.json",
+    "secrets.yaml", "secrets.yml", "credentials.json", "kaggle.json",
 }  # fmt: skip
 _KEY_STORES = (".env", ".p12", ".pfx", ".keytab")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
@@ -75,7 +75,13 @@ _VALUE = r"""(?!-)("[^"]*"|'[^']*'|[^\s;&|"']+)"""
 _PAIR = r"""((?<![\w-])-[\w-]+[= ]+|\b[\w-]+=|\b[\w-]+["']?: *(?:(?i:bearer|basic|token) )?)"""
 _LOGIN = r"""((?:^|\s)(?:-u|--user)[ =]['"]?[^\s:]+:)(?!\d+(?:\s|$))([^\s"']+)"""
 # Programs whose `-p` gives a password.
-_DASH_P = r"""(\b(?:mysql\w*|mariadb[\w-]*)\b[^;&|]*? -p|\bsshpass +-p *)([^\s;&|]+)"""
+_TAKING_DASH_P = ("mysql", "mysqldump", "mysqladmin", "mariadb", "mariadb-dump", "sshpass")
+_DASH_P = (
+    r"""(\b(?:mysql|mariadb)[\w-]* (?:(?:[^;&|"']|"[^"]*"|'[^']*'){0,500}? )?-p|\bsshpass +-p *)"""
+    + _VALUE
+)
+_SETS = r"(?m)^(?:export )?[ \t]*(\w+) *= *"
+_REST = r"""(?!["'])((?:\S| +(?=[^\s#]))+)"""
 _ENV_FILES = (".env", ".env.local", ".envrc", ".Renviron")
 
 
@@ -96,7 +102,7 @@ def credential_files(paths: Sequence[str], folder: str = "") -> set[str]:
     return {
         path
         for path, name in names
-        if not f"{folder}/{path}".endswith("/workflows/secrets.yaml")  # That one looks for them.
+        if "/.github/workflows/secrets." not in f"{folder}/{path}"  # That one looks for them.
         if name in _CREDENTIAL_FILES
         or name.endswith(_KEY_STORES)
         or (name.startswith(".env.") and not name.endswith(_TEMPLATES))
@@ -136,7 +142,8 @@ class Redactor:
             if os.path.isfile(place):
                 with open(place, "rb") as file:
                     text = os.fsdecode(file.read(1 << 20).removeprefix(BOM_UTF8))
-                lines = re.findall(r"(?m)^(?:export )?\s*(\w+) *= *" + _VALUE, text)
+                # A shell ends a value at `;`, and dotenv at the end of its line.
+                lines = [pair for end in (_VALUE, _REST) for pair in re.findall(_SETS + end, text)]
                 self._learn((name, value.strip("\"'")) for name, value in lines)
 
     def learn_folder(self, folder: str) -> None:
@@ -192,17 +199,18 @@ class Redactor:
     def command(self, argv: Sequence[str]) -> list[str]:
         """Mask a command. Its secret arguments are then masked in its logs too."""
         masked: list[str] = []
-        line = " ".join(argv)
-        dash_p = [value for _, value in re.findall(_DASH_P, line)] if " -p" in line else []
+        program = ""
         for before, argument in zip(["", *argv], argv, strict=False):
-            for value in dash_p:
-                if before == "-p" and argument == value:
-                    argument = self._hide(value)
-                elif "-p" in argument:
-                    pattern = rf"((?<!\S)-p *)({re.escape(value)})"
-                    argument = re.sub(pattern, self._hide_value, argument)
-            if before[:1] == "-" and "=" not in before and _is_secret_option(before):
-                argument = argument if argument[:1] == "-" else self._hide(argument)
+            if " -p" in argument:
+                argument = re.sub(_DASH_P, self._hide_value, argument)
+            name = argument.rpartition("/")[2]
+            program = name if name in _TAKING_DASH_P else program
+            if program and argument[:2] == "-p" and argument[2:]:
+                argument, program = "-p" + self._hide(argument[2:], literal=True), ""
+            elif program == "sshpass" and before == "-p":
+                argument, program = self._hide(argument, literal=True), ""
+            elif before[:1] == "-" and "=" not in before and _is_secret_option(before):
+                argument = argument if argument[:1] == "-" else self._hide(argument, literal=True)
             elif before in ("-u", "--user"):
                 argument = re.sub(_LOGIN, self._hide_value, f"-u {argument}")[3:]
             elif any(mark in argument[1:] for mark in "=: "):
@@ -231,10 +239,13 @@ class Redactor:
         bare = value.strip("\"'")
         return lead + (value.replace(bare, self._hide(bare)) if bare else value)
 
-    def _hide(self, value: str) -> str:
+    def _hide(self, value: str, *, literal: bool = False) -> str:
+        """In a shell's script, `$NAME` is no secret. In a `literal` argument, it may be one."""
+        is_variable = value[:1] == "$" and (not literal or value.strip("${}") in os.environ)
         if (
             os.fsencode(value) in self._masks
-            or value[:1] in ("$", "")
+            or is_variable
+            or not value
             or value[:2] == "//"
             or os.path.exists(value)
         ):

@@ -12,10 +12,11 @@ from ..verify.claims.steps import INFERENCE_BYTES, Step
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import Stream
 from ..verify.names import is_outside, is_within, parents
+from .files import PathLike
 from .ledger import Ledger
 from .present import Workspace
 from .producers import latest_record, origin_of, part_of, recorded_below
-from .project import PathLike, Project
+from .project import Project
 from .secrets import Redactor
 
 

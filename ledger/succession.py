@@ -59,6 +59,8 @@ def succeed(root: str, store: str, reason: str, tell: Tell) -> None:
         os.rename(os.path.join(store, "inbox"), os.path.join(fresh, "inbox"))
     os.rename(store, aside)
     os.rename(fresh, store)
+    # Inside, it is never taken for a file of the project.
+    os.rename(aside, aside := os.path.join(store, f"old-{suffix}"))
     sync_folder(os.path.dirname(store))
     tell(
         f"Kept {sum(len(events) for _, events in kept)} sound events. The old store is at {aside}."

@@ -107,7 +107,13 @@ class Unpacker:
             place = os.path.join(self._root, self.result.renamed[path])
             if not self._make_folder(os.path.dirname(place)):
                 raise Refusal("unwritable", f"{ASIDE} is in the way in {self._root}")
-        with replacing(place, 0o777 if entry.executable else 0o666, durable=False) as file:
+            if os.path.lexists(place):
+                self.result.skipped[path] = f"{self.result.renamed.pop(path)} is there already"
+                return
+        mode = 0o777 if entry.executable else 0o666
+        if replace and os.path.isfile(place):  # A private file stays private.
+            mode &= (old := os.stat(place).st_mode) | 0o700 | (old & 0o044) >> 2
+        with replacing(place, mode, durable=False) as file:
             file.writelines(chunks)
         made.add(_identity(place))
         self.result.written.append(path)

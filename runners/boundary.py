@@ -3,7 +3,8 @@
 import os
 
 from ..ledger import files
-from ..ledger.project import PathLike, Project
+from ..ledger.files import PathLike
+from ..ledger.project import Project
 from ..verify.claims.steps import StepFinished
 from ..verify.errors import Refusal
 from ..verify.names import is_control_path, is_within

@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from ..ledger.project import PathLike
+from ..ledger.files import PathLike
 from ..verify.claims.documents import DOCUMENT_BYTES, bounded
 from ..verify.errors import BadInput
 

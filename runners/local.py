@@ -7,7 +7,8 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from ..ledger.content import KEPT_BY_DEFAULT
-from ..ledger.project import PathLike, Project, other_home
+from ..ledger.files import PathLike
+from ..ledger.project import Project, other_home
 from ..ledger.secrets import Redactor
 from ..verify.claims.steps import InputsKnown, Step, StepFinished, read_step
 from ..verify.digests import is_folder
@@ -17,7 +18,7 @@ from ..verify.names import is_outside
 from .environment import language_of, measure_programs
 from .process import Ended, child_environment, run_process
 from .recording import Recording
-from .redirections import StdinPipe, redirected_files
+from .redirections import StdinPipe, inherited_files, redirected_files
 
 if TYPE_CHECKING:
     from .discovery.edges import Discovered
@@ -67,6 +68,8 @@ def run_command(
     if stdout:
         recording.outputs.setdefault(stdout, "inferred")
     named = [*named_files(project, argv, folder), *filter(None, [stdin])]
+    if not sandbox:  # Editors and CI agents leak descriptors of their own, so only ours count.
+        named += (n for n in map(project.name_exactly, inherited_files()) if not is_outside(n))
     if not discovering:
         named = [path for path in named if path not in recording.outputs]
     program = find_program(argv[0], env, folder)
@@ -104,7 +107,7 @@ def run_command(
         ended = run_process(
             command, folder, command_env, redactor, timeout=timeout, echo=attached,
             stdin=None if attached else stack.enter_context(open(os.devnull, "rb")).fileno(),
-            stdout=1 if stdout else None,
+            stdout=1 if stdout else None, inherit=not sandbox,
         )  # fmt: skip
         result = result_of(ended, accept, "sandboxed" if box else "declared")
         found: Discovered | None = None
@@ -136,13 +139,13 @@ def result_of(ended: Ended, accept: Sequence[int], inputs_known: InputsKnown) ->
 
 def default_name(argv: Sequence[str]) -> str:
     """The script or module that an interpreter runs, or else the program."""
-    program, option, *rest = os.path.basename(argv[0]), *argv[1:], "", ""
+    program, (option, operand) = os.path.basename(argv[0]), [*argv, "", ""][1:3]
     if program in ("sh", "bash", "dash", "zsh") and re.fullmatch(r"-[a-z]*c", option):
-        words = re.sub(r"^\s*(?:(?:set|cd) [^;&\n]*[;&\n]+\s*|\w+=\S*\s+)*", "", rest[0]).split()
+        words = re.sub(r"^\s*(?:(?:set|cd) [^;&\n]*[;&\n]+\s*|\w+=\S*\s+)*", "", operand).split()
         if words and re.fullmatch(r"[\w./-]+;?", words[0]) and words[0] not in _KEYWORDS:
             return default_name([word.rstrip(";") for word in words])
-    elif option == "-m" and language_of(program) == "python" and rest[0]:
-        return rest[0]
+    elif option == "-m" and language_of(program) == "python" and operand:
+        return operand
     scripts = (word for word in argv[:3] if word.endswith((".py", ".R", ".r", ".sh", ".jl")))
     return os.path.basename(next((word for word in scripts if " " not in word), argv[0]))
 

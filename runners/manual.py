@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from ..ledger.files import PathLike
 from ..ledger.liveness import close_dead_steps
 from ..ledger.producers import latest_record, origin_of
-from ..ledger.project import PathLike, Project
+from ..ledger.project import Project
 from ..verify.claims.lineage import step_of
 from ..verify.claims.steps import Input, Output, Step, StepFinished, StepStarted, describe_end
 from ..verify.digests import is_folder

@@ -79,9 +79,10 @@ def run_process(
     echo: bool = True,
     stdin: int | None = None,
     stdout: int | None = None,
+    inherit: bool = True,
 ) -> Ended:
     """`stdin` and `stdout` replace ours; such a `stdout` is not logged. Without `echo`, the
-    output goes to the logs alone."""
+    output goes to the logs alone. Without `inherit`, our other descriptors are not passed on."""
     ended = Ended()
     relays: dict[str, Relay] = {}
     targets = _targets(echo, logs_stdout=stdout is None)
@@ -96,7 +97,7 @@ def run_process(
         try:
             children.append(
                 subprocess.Popen(
-                    argv, cwd=cwd, env=env, close_fds=False, stdin=stdin,
+                    argv, cwd=cwd, env=env, close_fds=not inherit, stdin=stdin,
                     stdout=writers.get("stdout", writers.get("output", stdout)),
                     stderr=writers.get("stderr", writers.get("output")),
                 )
@@ -112,6 +113,7 @@ def run_process(
             ended.wall_seconds = round(time.monotonic() - began, 6)
     for relay in relays.values():
         relay.finish()
+        ended.error = ended.error or relay.error
     return ended
 
 

@@ -19,6 +19,18 @@ def redirected_files() -> tuple[str | None, str | None]:
     return stdin, stdout
 
 
+def inherited_files() -> list[str]:
+    """The files that the command can read without opening them, as after `3<in`."""
+    found: list[str | None] = []
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):
+                reads = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+                if descriptor > 2 and reads and os.get_inheritable(descriptor):
+                    found.append(_file_behind(descriptor))
+    return list(filter(None, found))
+
+
 def _file_behind(descriptor: int) -> str | None:
     with suppress(OSError):
         status = os.fstat(descriptor)

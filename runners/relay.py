@@ -1,9 +1,11 @@
 """Copying a command's output to where it was going, and into a log."""
 
+import errno
 import fcntl
 import os
-import select
+import selectors
 import subprocess
+import sys
 import termios
 import threading
 import time
@@ -12,6 +14,16 @@ from contextlib import suppress
 from .logs import LogBuffer
 
 _GRACE_SECONDS = 0.05
+
+
+def _wait(descriptors: list[int], event: int, timeout: float | None) -> list[int]:
+    # select() stops at descriptor 1,023, and macOS cannot poll() a terminal.
+    with (
+        selectors.PollSelector() if sys.platform == "linux" else selectors.SelectSelector() as each
+    ):
+        for descriptor in descriptors:
+            each.register(descriptor, event)
+        return [key.fd for key, _ in each.select(timeout)]
 
 
 class Relay(threading.Thread):
@@ -33,6 +45,7 @@ class Relay(threading.Thread):
             self._reader, self.writer = os.pipe()
         self._woken, self._wake = os.pipe()
         self._open = True
+        self.error: str | None = None
 
     def resize(self) -> None:
         if self._modes is not None and self._sink is not None:
@@ -53,7 +66,7 @@ class Relay(threading.Thread):
             reads += 1
 
     def _ready(self, timeout: float | None) -> list[int]:
-        return select.select([self._reader, self._woken], [], [], timeout)[0]
+        return _wait([self._reader, self._woken], selectors.EVENT_READ, timeout)
 
     def _copy(self) -> None:
         try:
@@ -62,11 +75,14 @@ class Relay(threading.Thread):
             self._mirror_modes()
             self._open = bool(data)
             while data and self._sink is not None:
-                select.select([], [self._sink], [])
+                _wait([self._sink], selectors.EVENT_WRITE, None)
                 with suppress(BlockingIOError):
                     data = data[os.write(self._sink, data) :]
-        except OSError:
+        except OSError as error:
             self._open = False
+            # The command itself would have met this error, and cannot now.
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                self.error = f"its output could not be written: {error.strerror}"
         if not self._open:
             os.close(self._reader)  # If our reader left, the command now gets its SIGPIPE.
 

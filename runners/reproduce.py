@@ -3,15 +3,15 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory, gettempdir
 
 from ..ledger.content import checked
-from ..ledger.files import Paths
+from ..ledger.files import PathLike, Paths
 from ..ledger.keys import own_signers
 from ..ledger.present import Workspace
 from ..ledger.producers import latest_record
-from ..ledger.project import PathLike, Project
+from ..ledger.project import Project
 from ..ledger.receive import is_bundle, open_verified
 from ..ledger.scan import Scanner
 from ..ledger.secrets import Redactor
@@ -21,7 +21,7 @@ from ..verify.claims.exports import Subject
 from ..verify.claims.lineage import Trail, trace
 from ..verify.claims.reproductions import Comparison, Reproduction, Rerun, is_reproduced
 from ..verify.claims.steps import Step, StepWrote, versions
-from ..verify.digests import is_folder
+from ..verify.digests import is_folder, stored_as
 from ..verify.errors import BadInput, Refusal
 from ..verify.evidence import Evidence
 from ..verify.hashing import read_chunks
@@ -78,13 +78,16 @@ class _Replay:
         self._paths: dict[str, str] = {}
         self._needed: set[str] | None = None
         """The digests that the subjects rest on. A log with a time in it is no difference."""
+        self._needed_outside: set[str] = set()
 
     def run(self, trail: Trail, subjects: Sequence[Subject]) -> Reproduction:
         name = ", ".join(subject.name for subject in subjects)[:200]
         if all(subject.artifact for subject in subjects):
             used = [*(s.artifact for s in subjects), *(i for s in trail.steps for i in s.inputs)]
             artifacts = {(each.path, each.digest): each for each in used if each}.values()
-            self._needed = {file[1] for each in artifacts for file in self.evidence.files(each)}
+            files = {file[:2] for each in artifacts for file in self.evidence.files(each)}
+            self._needed = {digest for _, digest in files} | {a.digest or "" for a in artifacts}
+            self._needed_outside = {path for path, _ in files if is_outside(path)}
         runnable = [
             step for step in trail.steps if step.started.kind == "command" and step.started.argv
         ]
@@ -157,6 +160,10 @@ class _Replay:
 
     def _prepare(self, step: Step, folder: str) -> None:
         started = step.started
+        for output in (output for output in step.outputs if is_outside(output.path)):
+            if any(path in self._needed_outside for path, _, _ in self.evidence.files(output)):
+                message = f"it made {output.path}, outside the project, so it is not run again"
+                raise Refusal("outside", message)
         temporary = self.project.name_exactly(gettempdir())
         leftovers = {
             o.path
@@ -194,20 +201,18 @@ class _Replay:
     def _compare(self, step: Step, folder: str) -> list[Comparison]:
         scanner = Scanner(self.project, keep=False)
         found: list[Comparison] = []
-        for body in step.stream.all(StepWrote):
-            for path, digest, _, written in versions(body, self.evidence):
-                is_needed = self._needed is None or digest in self._needed
-                if written and is_needed and not is_outside(path):
-                    now = None
-                    try:
-                        place = confine(folder, native(path))
-                        now = scanner.capture(
-                            self.project.name_exactly(place), on_record=False
-                        ).digest
-                        self._remade[now or ""] = place
-                    except (OSError, Refusal, BadInput):
-                        pass
-                    found.append(Comparison(path, digest, now))
-        if all(self._chunks(each.recorded) is not None for each in found):
+        bodies = step.stream.all(StepWrote)
+        made = [(p, d) for b in bodies for p, d, _, wrote in versions(b, self.evidence) if wrote]
+        # As a whole too, or a file that only the rerun makes would go unseen.
+        whole = (o for o in step.outputs if is_folder(o.digest) and not o.untouched)
+        for path, digest in [*made, *((o.path, o.digest or "") for o in whole)]:
+            if (self._needed is None or digest in self._needed) and not is_outside(path):
+                now = None
+                with suppress(OSError, Refusal, BadInput):
+                    place = confine(folder, native(path))
+                    now = scanner.capture(self.project.name_exactly(place), on_record=False).digest
+                    self._remade[now or ""] = place
+                found.append(Comparison(path, digest, now))
+        if all(self._chunks(stored_as(each.recorded)) is not None for each in found):
             shutil.rmtree(folder, ignore_errors=True)
         return found

@@ -56,7 +56,7 @@ class Stage:
                 stdout = stack.enter_context(open(target, "wb")).fileno()
             return run_process(
                 argv, cwd, env, Redactor(), timeout=started.timeout, echo=False, stdin=stdin,
-                stdout=stdout,
+                stdout=stdout, inherit=False,
             )  # fmt: skip
 
     def _stdin(self) -> str:
@@ -90,7 +90,7 @@ class Stage:
 
         started = self._step.started
         program, *rest = (re.sub(r"\$\{(\w+)\}", unmask, native(word)) for word in started.argv)
-        if (root := self._recorded_root()) and not (self._own and os.path.exists(root)):
+        if root := self._recorded_root():
             here = self._project.root
             program, *rest = (_naming(root).sub(lambda _: here, word) for word in (program, *rest))
         staged = os.path.join(self._folder, native(started.cwd), program)
@@ -104,10 +104,12 @@ class Stage:
         step, line = self._step, native(" ".join(self._step.started.argv))
         paths = [a.path for a in (*step.inputs, *step.outputs)] if "/" in line else []
         outside = [path for path in paths if is_outside(path)]
+        # In `cp /elsewhere/a a`, the full path is another file.
+        paths = sorted(set(paths) - set(line.split()), key=len, reverse=True)
         for word in re.findall(r"(?<![\w./-])/[^\s:;'\"<>|&]+", line):
             is_system = word.startswith(("/usr/", "/bin/", "/etc/", "/dev/"))
             if not is_system and not any(word.endswith(path.removeprefix("~")) for path in outside):
-                for path in sorted(paths, key=len, reverse=True):
+                for path in paths:
                     if word.endswith(tail := "/" + native(path)) and word != tail:
                         return word.removesuffix(tail)
         return None

@@ -11,6 +11,7 @@ from ..ledger.project import Project
 from ..ledger.secrets import RECORDED_VARIABLES
 from ..verify.claims.steps import StepFinished
 from ..verify.errors import BadInput, Refusal
+from ..verify.hashing import digest_chunks, read_chunks
 from ..verify.names import is_outside, is_within, native
 from .boundary import confine
 from .recording import Recording
@@ -179,7 +180,9 @@ class StepSandbox:
         absent = [path for path in self._outputs if not os.path.lexists(self._in_stage(path))]
         if absent and result.status == "succeeded":
             result.status, result.error = "failed", f"it did not write {', '.join(absent)}"
-        for relative, _ in sorted(set(self._staged()) - self._before):
+        after = set(self._staged())
+        self._remove({name for name, _ in self._before} - {name for name, _ in after}, result)
+        for relative, _ in sorted(after - self._before):
             staged = os.path.join(self._stage, relative)
             path = project.name_exactly(os.path.join(project.root, relative))
             if not any(is_within(path, output) for output in self._outputs):
@@ -198,13 +201,29 @@ class StepSandbox:
             except (Refusal, OSError) as error:
                 result.status, result.error = "failed", f"the output {path} was refused: {error}"
         for output in self._outputs:
-            if os.path.isdir(staged := self._in_stage(output)) and not os.path.islink(staged):
+            staged = self._in_stage(output)
+            for folder, _, _ in () if os.path.islink(staged) else os.walk(staged):
                 with suppress(Refusal, OSError):
-                    os.makedirs(confine(project.root, native(output)), exist_ok=True)
+                    relative = os.path.relpath(folder, self._stage)
+                    os.makedirs(confine(project.root, relative), exist_ok=True)
         if dropped:
             project.tell(
                 f"Dropped what the step wrote but did not declare: {', '.join(dropped[:10])}"
             )
+
+    def _remove(self, gone: set[str], result: StepFinished) -> None:
+        """What the step deleted from a folder that it rewrites goes, if the store has it."""
+        project = self._project
+        for place in sorted(os.path.join(project.root, relative) for relative in gone):
+            path = project.name_exactly(place)
+            if any(is_within(path, output) and path != output for output in self._outputs):
+                with suppress(FileNotFoundError):
+                    digests = [] if os.path.islink(place) else [digest_chunks(read_chunks(place))]
+                    if project.ledger.content.missing(digests):
+                        result.status = "failed"
+                        result.error = f"it deleted {path}, which stays since the store lacks it"
+                    else:
+                        os.unlink(place)
 
     def __enter__(self) -> Self:
         return self

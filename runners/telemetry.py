@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from ..ledger.files import locked, sync_folder, write_file
+from ..ledger.files import PathLike, locked, sync_folder, write_file
 from ..ledger.keys import config_path
-from ..ledger.project import PathLike, Project
+from ..ledger.project import Project
 from ..verify import values
 from ..verify.claims import FAMILIES
 from ..verify.errors import BadInput, Malformed

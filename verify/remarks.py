@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from .bundle import Bundle
+from .claims.coverage import Basis
 from .claims.exports import Subject
-from .claims.lineage import Trail, read_besides, step_of, versions_behind
+from .claims.lineage import Trail, step_of
 from .claims.steps import StepWrote
 from .digests import is_folder
 from .events import family_of
@@ -39,12 +40,12 @@ def mismatches(evidence: Evidence, subjects: Sequence[Subject]) -> Iterator[str]
     """Steps that go along as subjects, as tests do, but ran on another build."""
     named = (evidence.find(ref) for each in subjects if not each.artifact for ref in each.events)
     steps = [step for found in named if found and (step := step_of(found[0], evidence))]
-    for subject in [each for each in subjects if each.artifact] if steps else ():
-        behind, versions = versions_behind(subject, evidence)
-        for step in (step for step in steps if step.stream.key not in behind):
-            if paths := read_besides(step, versions, evidence):
+    if steps and (results := [each.artifact for each in subjects if each.artifact]):
+        basis = Basis(evidence, (ref for each in subjects if each.artifact for ref in each.events))
+        for step in steps:
+            if not basis.holds(step) and (paths := basis.compare(step, results)[1]):
                 yield (
-                    f"NOTE: {step.stream.label} says nothing of this {subject.name}. It read "
+                    f"NOTE: {step.stream.label} ran on something other than these results. It saw "
                     f"another version of {', '.join(paths[:5])}."
                 )
 

@@ -8,7 +8,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from .bundle import Bundle
-from .claims.lineage import Trail, read_besides, source_files, step_of, trace, versions_behind
+from .claims.coverage import Basis
+from .claims.lineage import Trail, source_files, step_of, trace
 from .claims.steps import Step
 from .derivation import check_outcome
 from .digests import Digest
@@ -155,14 +156,12 @@ class Audit:
 
     def _unrelated(self, steps: list[Step], name: str) -> Iterator[str]:
         """The sender can ship any passing step, the tests of another build too."""
-        for subject in (subject for subject in self.bundle.subjects if subject.artifact):
-            behind, versions = versions_behind(subject, self.bundle)
+        for subject in self.bundle.subjects:
+            if subject.artifact is None:
+                continue
+            basis = self.bundle.derived(tuple(subject.events), Basis, self.bundle, subject.events)
             for step in steps:
-                read = (file for item in step.inputs for file in self.bundle.files(item))
-                shares = any(digest in versions.get(path, ()) for path, digest, _ in read)
-                if step.stream.key in behind or (
-                    shares and not read_besides(step, versions, self.bundle)
-                ):
+                if basis.holds(step) or basis.compare(step, [subject.artifact]) == (True, []):
                     break
             else:
                 yield f"no passing step {name!r} is behind {subject.name}, or read what is"

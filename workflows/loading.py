@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..ledger.project import PathLike
+from ..ledger.files import PathLike
 from ..runners.documents import read_document
 from ..verify.claims.suites.manifest import ManifestError, Workflow, parse_manifest
 from ..verify.errors import BadInput

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from ..ledger.project import PathLike
+from ..ledger.files import PathLike
 from ..runners.documents import read_document
 from ..verify.errors import BadInput, StepsealError
 from ..verify.userfiles import as_text

@@ -10,8 +10,8 @@ from typing import Any, cast
 from msgspec import Struct
 
 from ..ledger.audit import audit
-from ..ledger.files import Paths, as_paths
-from ..ledger.project import PathLike, Project
+from ..ledger.files import PathLike, Paths, as_paths
+from ..ledger.project import Project
 from ..ledger.secrets import Redactor
 from ..verify import values
 from ..verify.claims.documents import bounded

@@ -15,7 +15,8 @@ from ...verify.claims.baselines.history import History, open_history
 from ...verify.digests import digest_of, stored_as
 from ...verify.errors import BadInput, Refusal
 from ...verify.names import parents
-from ..project import PathLike, Project, Tell, exists, git_store, locate
+from ..files import PathLike
+from ..project import Project, Tell, exists, git_store, locate
 from .contents import Contents, File, Folder, Large, on_disk
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import os
 from ...verify.claims.baselines.events import Entry
 from ...verify.claims.baselines.history import open_history
 from ...verify.errors import Refusal
-from ..project import PathLike
+from ..files import PathLike
 from .checkout import SUFFIX, require_sound, set_line
 from .contents import Contents, on_disk
 

@@ -16,10 +16,11 @@ from ...verify.errors import BadInput, Refusal
 from ...verify.keys import fingerprint
 from ...verify.remarks import mismatches
 from ...verify.verdict import Incomplete, incomplete_steps
+from ..files import PathLike
 from ..liveness import close_dead_steps
 from ..present import Workspace
 from ..producers import latest_record
-from ..project import PathLike, Project
+from ..project import Project
 from ..receive import is_bundle
 from ..report import Presentation, render_report
 from ..status import readers

@@ -11,10 +11,10 @@ from ...verify.keys import fingerprint
 from ..export.selection import select
 from ..export.shipment import Shipment
 from ..export.writing import commits_of
-from ..files import write_file
+from ..files import PathLike, write_file
 from ..formats.output import require_replaceable
 from ..present import Workspace
-from ..project import PathLike, Project
+from ..project import Project
 from ..queries import find_stream, subject_in_bundle
 from ..receive import is_bundle
 from ..secrets import Redactor

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from msgspec import Struct, structs
 
-from ...ledger.files import Paths, as_paths
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, Paths, as_paths
+from ...ledger.project import Project
 from ...ledger.scan import Scanner
 from ...verify import values
 from ...verify.claims.deliverables import (

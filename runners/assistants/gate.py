@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
+from ...ledger.files import PathLike
 from ...ledger.keys import config_path
-from ...ledger.project import PathLike, Project
+from ...ledger.project import Project
 from ...ledger.secrets import credential_files, is_private_key
 from ...verify.claims.gate import Answer, Decided, Kind, Method, Place, Policy, decide
 from ...verify.errors import Refusal

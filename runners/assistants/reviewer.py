@@ -5,8 +5,8 @@ import time
 
 from msgspec import Struct
 
-from ...ledger.files import Paths, as_paths
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, Paths, as_paths
+from ...ledger.project import Project
 from ...ledger.scan import Scanner
 from ...ledger.secrets import credential_files
 from ...ledger.walk import walk

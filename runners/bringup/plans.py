@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ...ledger.project import PathLike
+from ...ledger.files import PathLike
 from ...verify.claims.bringup.record import RECORD, Amount
 from ...verify.claims.suites.manifest import Text, Texts
 from ...verify.events import Data

@@ -1,15 +1,12 @@
 """Which files are a step's data, and which are only its environment."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 
+from ...ledger.ignoring import IGNORE_FILE, read_ignores
 from ...ledger.keys import config_path
 from ...ledger.project import Project
-from ...verify.errors import BadInput
-from ...verify.userfiles import read_text
-
-IGNORE_FILE = ".stepsealignore"
 
 _SYSTEM = (
     "/usr/", "/lib/", "/lib32/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/proc/", "/sys/", "/dev/",
@@ -41,7 +38,7 @@ class Scope:
         self._ours = {project.store, config_path(), package} - {project.root}
         self._installations: set[str] = set()
         self._is_environment_folder = cache(self._judge_folder)
-        self._ignores = _read_ignores(os.path.join(project.root, IGNORE_FILE))
+        self._ignores = read_ignores(project.root)
 
     def add_programs(self, programs: Iterable[str]) -> None:
         """What lies beside the `bin` of a program outside the project is its installation."""
@@ -112,14 +109,3 @@ def source_of(path: str) -> str:
 
 def _is_bytecode(name: str) -> bool:
     return ".pyc" in name and (".cpython-" in name or ".pypy" in name)
-
-
-def _read_ignores(path: str) -> Callable[[str], bool]:
-    if not os.path.exists(path):
-        return lambda _path: False
-    from pathspec import GitIgnoreSpec
-
-    try:
-        return GitIgnoreSpec.from_lines(read_text(path).splitlines()).match_file
-    except ValueError as error:
-        raise BadInput("bad-file", f"{path}: {error}") from None

@@ -13,7 +13,7 @@ from .touches import TALKED, Touches
 _CALLS = (
     "?open,openat,?openat2,?creat,execve,?execveat,?rename,?renameat,?renameat2,?unlink,unlinkat,"
     "?link,linkat,truncate,ftruncate,?mkdir,mkdirat,chdir,fchdir,clone,?clone3,?fork,?vfork,"
-    "?chmod,fchmodat,?chown,?lchown,fchownat,connect,listen,?io_uring_setup"
+    "?chmod,fchmodat,?chown,?lchown,fchownat,connect,bind,getsockname,?io_uring_setup"
 )
 # -DDD leaves the command as our own child, so its exit is seen at once and signals reach it,
 # while strace stays for background children, whose calls would fail without it.
@@ -28,7 +28,8 @@ _FORK = re.compile(rb"(\d+) +(?:clone3?|v?fork)\((.*)\) += (\d+)")
 _HARMLESS_PEERS = re.compile(
     rb"AF_UNSPEC|AF_NETLINK|htons\((?:53|0)\)|nscd|/systemd/|/dev/log|X11|wayland|dbus|/bus\b|/sss/"
 )
-_LOCAL_PEERS = re.compile(rb'"127\.|"::1"|"::ffff:127\.|AF_UNIX, sun_path=(?:@|"/tmp/)')
+_LOCAL_PEERS = re.compile(rb'"127\.|"::1"|"::ffff:127\.|AF_UNIX')
+_ADDRESS = re.compile(rb'_port=htons\(\d+\)|sun_path=@?"(?:[^"\\]|\\.)*"')
 _GLOBBING = {"sh", "bash", "dash", "zsh", "find", "ls", "R"}
 _LISTING_EVERYTHING = {"make", "gmake", "git"}
 _DELEGATING = {
@@ -96,7 +97,8 @@ class TraceReader:
         self._running: dict[bytes, str] = {}
         self._links: dict[str, str] = {}
         """Folders outside that were entered through a link, with their names in the project."""
-        self._listens = self._connects_locally = False
+        self._bound: set[bytes] = set()
+        self._called: set[bytes] = set()
 
     def read(self, log: str) -> Touches:
         with open(log, "rb") as lines:
@@ -105,8 +107,7 @@ class TraceReader:
                 self._parents[fork[3]] = fork[1], b"CLONE_FS" in fork[2]
             lines.seek(0)
             self._replay(lines)
-        # A step that listens is most likely talking to its own workers, even before they are up.
-        if self._connects_locally and not self._listens:
+        if self._called - self._bound:  # Its own workers are no daemon, whenever they came up.
             self._delegates(TALKED)
         if not self.touches.programs:
             self.touches.basis = "unobserved"
@@ -133,7 +134,7 @@ class TraceReader:
                 self.touches.replaces(self._as_entered(_text(path)))
         elif call == b"fchdir":
             self._folders[self._owner(pid)] = _text(arguments.partition(b"<")[2][:-1])
-        elif call in (b"connect", b"listen", b"io_uring_setup"):
+        elif call in (b"connect", b"bind", b"getsockname", b"io_uring_setup"):
             self._beyond_files(call, arguments)
         elif paths := self._paths(pid, arguments):
             self._change(pid, call.decode(), arguments, paths)
@@ -235,13 +236,13 @@ class TraceReader:
             touches.opens(first, reading=False, writing=True, fresh=arguments.endswith(b", 0"))
 
     def _beyond_files(self, call: bytes, arguments: bytes) -> None:
-        if call == b"listen":
-            self._listens = True
+        if call in (b"bind", b"getsockname"):
+            self._bound.update(_ADDRESS.findall(arguments))
         elif call == b"io_uring_setup":
             self._delegates("it used io_uring, which can open files unseen")
         elif not _HARMLESS_PEERS.search(arguments):
             if _LOCAL_PEERS.search(arguments):
-                self._connects_locally = True
+                self._called.update(_ADDRESS.findall(arguments))
             else:
                 self._delegates(TALKED)
 

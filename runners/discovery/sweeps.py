@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
+from functools import cache
 
 from ...ledger.present import swept_files
 from ...ledger.project import Project
@@ -20,38 +21,39 @@ def find_sweeps(
     # Interpreters and tools list these for their own ends.
     routine = {".", *(_holder(path) for path in read if path.endswith(".py"))}
     listed = set(map(name, touches.globbed)) | (set(map(name, touches.listed)) - routine)
-    written = set(map(name, touches.written)) if listed else set[str]()
+    if not listed:
+        return []
+    written = set(map(name, touches.written))
 
+    @cache
     def was_read_whole(sweep: Sweep) -> bool:
-        files = swept_files(project, sweep).items()
+        files = swept_files(project, sweep)
+        # One folder or one ending is no sign that the step takes any.
+        if sweep.deep and len(set(map(_holder, files))) < 2:
+            return False
+        if sweep.suffix is None and len(set(map(_ending, files))) < 2:
+            return False
         # What appeared while the step ran is new to it, unless it is the step's own.
-        return all(p in read or (at > began_ns and p not in written) for p, at in files)
+        return all(p in read or (at > began_ns and p not in written) for p, at in files.items())
 
-    kinds = {(_holder(path), os.path.splitext(path)[1]) for path in read if not is_outside(path)}
-    judged: dict[Sweep, bool] = {}
-    found: set[Sweep] = set()
-    for folder, suffix in kinds:
-        for sweep in _candidates(folder, suffix, listed):
-            if sweep not in judged:
-                judged[sweep] = was_read_whole(sweep)
-            if judged[sweep]:
-                found.add(sweep)
-                break
-    return sorted(found)[:_MOST]
+    kinds = {(_holder(path), _ending(path)) for path in read if not is_outside(path)}
+    widest = (next(filter(was_read_whole, _candidates(*kind, listed)), None) for kind in kinds)
+    return sorted(set(filter(None, widest)), key=repr)[:_MOST]
 
 
 def _holder(path: str) -> str:
     return path.rpartition("/")[0] or "."
 
 
+def _ending(path: str) -> str:
+    return os.path.splitext(path)[1]
+
+
 def _candidates(folder: str, suffix: str, listed: set[str]) -> Iterator[Sweep]:
-    """The widest first."""
-    if folder in listed and suffix != ".py":
-        top = folder
-        for above in [*parents(folder), "."]:
-            if above not in listed:
-                break
-            top = above
-        if top != folder:
-            yield Sweep(top, suffix, deep=True)
-        yield Sweep(folder, suffix)
+    """The widest first. `samples/*/counts.csv` lists only `samples`."""
+    if suffix != ".py":
+        for above in reversed([folder, *parents(folder)]):
+            if above in listed and above != ".":
+                yield Sweep(above, suffix, deep=True)
+        if folder in listed:
+            yield from (Sweep(folder, None), Sweep(folder, suffix))

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...ledger.project import PathLike
+from ...ledger.files import PathLike
 from ...verify.errors import BadInput
 from ...verify.userfiles import read_text, shaped
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ...ledger.files import locked, write_file
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, locked, write_file
+from ...ledger.project import Project
 from ...ledger.secrets import Redactor
 from ...verify import values
 from ...verify.claims.environments import (

@@ -9,8 +9,8 @@ from hashlib import sha256 as new_sha256
 
 from msgspec import Struct, structs
 
-from ...ledger.files import replacing, write_file
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, replacing, write_file
+from ...ledger.project import Project
 from ...ledger.secrets import credential_files
 from ...verify.claims import fetches
 from ...verify.claims.fetches import FetchDownloaded, FetchQueried, Response, paging, records

@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 
-from ...ledger.files import lock
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, lock
+from ...ledger.project import Project
 from ...ledger.queries import find_stream
 from ...ledger.scan import Scanner
 from ...verify.claims.jobs import (

@@ -13,8 +13,8 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from ...ledger.files import lock, locked, replacing
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike, lock, locked, replacing
+from ...ledger.project import Project
 from ...ledger.secrets import Redactor
 from ...verify import values
 from ...verify.claims.steps import Status, Step, describe_end

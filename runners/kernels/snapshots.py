@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike
+from ...ledger.project import Project
 from ...verify import values
 from ...verify.claims.kernels import KernelRegistered, KernelSnapshot, Language, standing
 from ...verify.errors import BadInput

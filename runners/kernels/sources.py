@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from ...ledger.project import PathLike
+from ...ledger.files import PathLike
 from ...verify.errors import BadInput
 from ...verify.userfiles import read_text, shaped
 

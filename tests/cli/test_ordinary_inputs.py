@@ -299,3 +299,17 @@ def test_a_moved_project_goes_on(alice):
     alice("run -o a -- sh -c 'echo a > a'")
     alice.folder = shutil.move(alice.folder, alice.folder.with_name("renamed"))
     assert alice.json("status")["artifacts"] == [{"path": "a", "state": "fresh", "reasons": []}]
+
+
+def test_output_that_cannot_be_written_fails_the_step(alice):
+    told = alice.sh("stepseal run -- echo hi > /dev/full", status=125).stderr
+    assert "could not be written" in told and alice.json("show echo")["status"] == "failed"
+
+
+def test_a_caller_with_many_open_files(alice):
+    alice.write(
+        "many.py",
+        "import os, stepseal\nheld = [os.open(os.devnull, 0) for _ in range(1100)]\n"
+        "assert stepseal.run(['seq', '100000'], attached=False).status == 'succeeded'",
+    )
+    alice.sh("ulimit -n 2048; python many.py")

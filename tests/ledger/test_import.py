@@ -181,3 +181,21 @@ def test_a_co_authors_later_version_is_the_one_restored(sent, alice, bob):
     bob("restore model")
     assert (bob.folder / "model").read_bytes() == (alice.folder / "model").read_bytes()
     assert "model was changed" in bob("status fig", status=1).stdout
+
+
+def test_imported_steps_are_held_against_the_files_here(sent, alice, bob):
+    bob("import ../model.zip --key", alice.key)
+    bob("restore model")
+    bob.write("raw", "another file of that name")
+    assert bob.json("status model")["artifacts"][0]["state"] == "unknown"
+    alice("init --successor Damaged")
+    alice("status")
+    alice.write("raw", "edited")
+    assert "raw was changed" in alice("status model", status=1).stdout
+
+
+def test_a_failure_that_is_imported_later_makes_a_result_stale(alice, bob):
+    alice("run -o made -- sh -c 'seq 100 > made; exit 1'", status=1)
+    bob.sh("cp ../alice/made .; stepseal run -i made -o out -- cp made out; stepseal status")
+    bob("import ../alice --key", alice.key)
+    assert "it failed" in bob("status out", status=1).stdout

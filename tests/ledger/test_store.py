@@ -105,7 +105,7 @@ def test_work_carries_on_in_a_successor(alice, bob, damage):
     verdict = bob.json("verify c.zip --key", alice.key)
     assert verdict["steps"] == 1 + (damage == "event") and "bad disk" in verdict["notes"][0]
     alice("audit")
-    assert len(list(alice.folder.glob(".stepseal.old-*/ledger.db"))) == 1
+    assert len(list(alice.folder.glob(".stepseal/old-*/ledger.db"))) == 1
 
 
 def test_a_network_file_system_gets_the_rollback_journal(tmp_path, monkeypatch, project):
@@ -201,6 +201,9 @@ def test_secret_looking_names():
         (["-c", "mysqldump -ppw db | cp -p a b"], ["-c", "mysqldump -p[masked] db | cp -p a b"]),
         (["https://h/x?sv=1&sig=" + "a%2B" * 12], ["https://h/x?sv=1&sig=[masked signed URL]"]),
         (["GOCSPX-" + "a" * 28], ["[masked Google client secret]"]),
+        (["mysql", "-e", "SELECT 1;", "-pa&b c"], ["mysql", "-e", "SELECT 1;", "-p[masked]"]),
+        (["-c", "mysql -e 'a;' -p'p&w'"], ["-c", "mysql -e 'a;' -p'[masked]'"]),
+        (["--password", "$Hunter22"], ["--password", "[masked]"]),
         (["mkdir", "-p", "out"], None),
         (["-u", "1000:1000", "sort -u a", "note: token count", "12:30"], None),
         (["https://me:p@ss@host/x"], ["https://me:[masked]@host/x"]),
@@ -374,3 +377,55 @@ def test_a_large_audit_on_several_cores_finds_damage(project, alice):
     tamper(project, "UPDATE events SET data = replace(data, ':39000}', ':39001}')")
     report = alice.json("audit", cwd=project.root, status=1)
     assert report["problems"][0]["code"] == "broken-chain" and 38_000 < report["events"] < 39_010
+
+
+def test_content_that_was_forgotten_and_kept_again_is_audited_again(project):
+    Path("big").write_bytes(os.urandom(400_000))
+    stepseal.add("big")
+    forget(project, ["big"])
+    shell("true", "big")
+    for stored in Path(project.store, "objects").glob("*/*"):
+        stored.unlink()
+    assert [finding.code for finding in stepseal.audit().problems] == ["content-damaged"]
+
+
+def test_forgetting_spares_empty_files_and_names_a_store_that_was_set_aside(alice):
+    alice.sh("mkdir code private; touch code/__init__.py private/.keep; stepseal add code private")
+    alice("init --successor Damaged")
+    assert "set aside keeps its copies" in alice("forget private").stderr
+    alice.sh("rm -r code; stepseal restore code; stepseal run -n all -i . -- true")
+    assert "ledger.db" not in alice("export --step all --dry-run").stdout
+
+
+def test_private_files_stay_private(alice):
+    alice.sh("umask 022; chmod 755 .; echo 1 > p; stepseal add p; echo 2 > p; chmod 600 p")
+    first = alice.json("log")["steps"][0]["outputs"][0]["digest"]
+    alice.sh(f"umask 022; stepseal add p; stepseal restore p --digest {first}")
+    assert alice.sh("cat p; stat -c %a p .stepseal").stdout.split() == ["1", "600", "700"]
+
+
+def test_a_project_named_by_its_folder_is_the_one_under_git(alice):
+    alice.sh("git init -q; stepseal run -n kept -- true")
+    with stepseal.Project.at(alice.folder) as project:
+        assert project.store.endswith(".git/stepseal")
+
+
+def test_a_store_behind_a_link_stays_where_it_is(alice):
+    alice.sh("stepseal run -- true; mv .stepseal ../big; ln -s ../big .stepseal; git init -q")
+    assert len(alice.json("log")["steps"]) == 1
+
+
+def test_a_secret_in_an_env_file_runs_to_the_end_of_its_line(project):
+    Path(".env").write_bytes(
+        b"DB_PASSWORD=Xy7&Hunter5 Hunter5 # shared\r\nPASS=Hunter5Hunter5; true"
+    )
+    shell("cat .env; echo Hunter5Hunter5")
+    assert b"Hunter5" not in stored_bytes(project.store)
+
+
+def test_a_second_extract_spares_what_was_set_aside(alice):
+    alice.sh("""
+        seq 9 > ../far; stepseal run -i ../far -o out -- cp ../far out; stepseal export out -o a.zip
+        stepseal extract a.zip x; for file in x/_aside/*; do echo edited > $file; done
+        stepseal extract a.zip x; grep -q edited x/_aside/*
+    """)

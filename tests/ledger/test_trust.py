@@ -375,3 +375,16 @@ def test_no_other_key_stands_in_unsaid(alice):
     alice.variables.clear()
     shutil.rmtree(alice.home)
     assert "Made a signing key" in alice("run -- true").stderr
+
+
+@pytest.mark.parametrize("change", ["src/added.py", "src/app.py"])
+def test_a_source_that_the_tests_never_saw_meets_no_requirement(project, change):
+    Path("src").mkdir()
+    Path("src/app.py").write_text("good")
+    shell("true", "src", name="tests")
+    shell("cat src/* > app", "src", "app")
+    Path(change).write_text("bad")
+    shell("cat app src/* > release", ["app", "src"], "release")
+    stepseal.export("release", "fig.zip", steps="tests")
+    assert against('[[steps]]\nname = "tests"\nreads_subject = false') == {"steps"}
+    assert f"another version of {change}" in stepseal.verify_bundle("fig.zip").notes[0]

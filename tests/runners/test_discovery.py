@@ -353,6 +353,7 @@ def test_a_new_file_in_a_new_subfolder_counts_after_a_walk_and_can_be_waived(ali
         "python code/read.py",
         "make",
         "ls data; cat data/a.csv > all",
+        "rm -f *.tmp; cat made/a.csv > all",
     ],
 )
 def test_a_listing_that_chose_no_files_raises_no_false_alarm(project, script):
@@ -412,3 +413,30 @@ def test_a_step_that_calls_its_own_worker_before_it_is_up_is_complete(project):
         "server.listen()"
     )
     assert not run("python", "own.py").gaps
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        also = f"\nsocket.create_connection({other.getsockname()})"
+        write(both_py=Path("own.py").read_text() + also)
+        assert run("python", "both.py").gaps == ["it talked to a daemon or over the network"]
+
+
+@traced
+@pytest.mark.parametrize(
+    ("pattern", "new"), [("d/*/x.csv", "d/3/x.csv"), ("e/*", "e/c.json"), ("e/*.csv", "e/c.csv")]
+)
+def test_other_globs_and_what_is_no_news_to_them(project, pattern, new):
+    add_data("d/1/x.csv", "d/2/x.csv", "e/a.csv", "e/b.tsv")
+    Path(".stepsealignore").write_text("tmp*\n")
+    shell(f"cat {pattern} > all")
+    shell("sort all > e/sorted.csv")
+    add_data("e/tmp.csv", "d/1/tmp.csv")
+    assert state("e/sorted.csv") == "fresh"
+    add_data(new)
+    assert state("e/sorted.csv") == "stale"
+
+
+@pytest.mark.needs("bwrap")
+def test_an_inherited_descriptor_is_an_input_and_stays_out_of_the_sandbox(alice):
+    alice.write("in", RAW)
+    alice.sh("stepseal run -- sh -c 'cat <&3 > out' 3<in")
+    assert [item["path"] for item in alice.json("show out")["inputs"]] == ["in"]
+    alice.sh("stepseal run --sandbox -o boxed -- sh -c 'cat <&3 > boxed' 3<in", status=2)

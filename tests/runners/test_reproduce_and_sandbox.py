@@ -170,3 +170,38 @@ def test_a_result_that_was_edited_by_hand_is_not_reproduced(project):
     stepseal.add("fig.svg")
     result = stepseal.reproduce("fig.svg")
     assert not result.reproduced and "no command" in result.reruns[-1].error
+
+
+def test_a_result_outside_the_project_is_neither_reproduced_nor_touched(project):
+    shell("head -c 9 /dev/urandom > ../out", outputs="../out")
+    before = Path("../out").read_bytes()
+    assert "outside the project" in stepseal.reproduce("../out", sandbox=True).reruns[0].error
+    assert Path("../out").read_bytes() == before
+
+
+def test_a_folder_with_a_file_more_is_not_reproduced(project, tmp_path):
+    shell(f"mkdir out; echo a > out/a; test ! -e {tmp_path}/flag || touch out/b", outputs="out")
+    assert stepseal.reproduce("out").reproduced
+    (tmp_path / "flag").touch()
+    assert not stepseal.reproduce("out").reproduced
+
+
+def test_reproducing_in_a_copy_spares_the_original(alice):
+    alice.write("in", RAW)
+    alice.sh('stepseal run -i in -o out -- sh -c "sort $PWD/in > $PWD/out"; cp -a . ../copy')
+    alice.write("out", "my edit")
+    alice.sh("cd ../copy; stepseal reproduce out")
+    assert (alice.folder / "out").read_text() == "my edit"
+
+
+@boxed
+def test_a_folder_is_rewritten_in_place_from_the_sandbox(project):
+    Path("d").mkdir()
+    Path("d/a").write_text("a")
+    assert shell("mv d/a d/c; mkdir d/e", "d", "d", sandbox=True).status == "succeeded"
+    assert sorted(os.listdir("d")) == ["c", "e"]
+    step = shell("rm d/c", "d", "d", sandbox=True)
+    assert step.status == "succeeded" and os.listdir("d") == ["e"]
+    Path("d/unkept").write_text("only here")
+    step = shell("rm d/unkept", "d", "d", sandbox=True, keep=False)
+    assert "the store lacks it" in step.finished.error and Path("d/unkept").exists()

@@ -9,8 +9,8 @@ from ..digests import Digest, is_folder
 from ..events import Artifact, Body, Ref, Stream
 from ..evidence import Evidence
 from ..listing import differences
-from ..names import is_within, join, parents
-from .lineage import Key, step_of
+from ..names import is_outside, is_within, join, parents
+from .lineage import Joins, Key, step_of, trace
 from .steps import Input, Step, Sweep, describe_end
 
 _LONGEST_CHAIN = 8
@@ -57,6 +57,8 @@ class Present(Protocol):
 
     def swept(self, sweep: Sweep) -> Iterable[str]: ...
 
+    def is_users(self, signer: str) -> bool: ...
+
     def producers(self, artifact: Artifact) -> list[Ref]: ...
 
     def readers(self, artifact: Artifact) -> list[Step]: ...
@@ -65,6 +67,7 @@ class Present(Protocol):
 class Freshness:
     def __init__(self, evidence: Evidence, ledger: str, present: Present) -> None:
         self.evidence, self.ledger, self.present = evidence, ledger, present
+        self._joins = Joins(evidence)
         self._causes: dict[Key, Causes] = {}
         self._waived: dict[tuple[str, str | None], set[Change]] = {}
         for stream in evidence.streams("waiver"):
@@ -79,9 +82,7 @@ class Freshness:
         return self._inherited(artifact, streams)
 
     def _streams(self, refs: Iterable[Ref]) -> list[Stream]:
-        # Another ledger's steps read that project's files, not this one's.
-        own = (ref for ref in refs if ref.ledger == self.ledger)
-        return [found[0] for ref in own if (found := self.evidence.find(ref))]
+        return [found[0] for ref in refs if (found := self.evidence.find(ref))]
 
     def _inherited(self, artifact: Artifact, streams: list[Stream]) -> Causes:
         waived = self._waived.get((artifact.path, artifact.digest), ())
@@ -157,24 +158,26 @@ class Freshness:
         found += (Cause("unknown", f"{label}: {gap}") for gap in (end.gaps if end else ()))
         changed = end.changed if end else []
         found += (Cause("stale", f"{path} changed while {label} ran") for path in changed)
-        found += (Cause("stale", self.present.describe(new), new) for new in self._added(step))
+        found += (self._cause(step, new) for new in self._added(step))
+        is_foreign = step.stream.ledger != self.ledger
         made = {output.path for output in step.outputs}
         rewritten = {*made, *(end.removed if end else ())}
         upstream: list[tuple[Input | None, list[Stream]]] = [
             (None, self._streams(step.started.after))
         ]
         for item in step.inputs:
-            above = self._streams(item.producers)
+            above = self._streams([*item.producers, *self._joins.of(step, item).values()])
             if item.withheld == "unknown":
                 text = f"the version of {item.path} that {label} read is unknown"
                 found.append(Cause("unknown", text))
             elif item.digest is not None and item.path not in rewritten:
                 now = self.present.digest(item.path)
-                if now is None and item.producers:  # A deleted intermediate is as last recorded.
+                if is_foreign and (now is None or is_outside(item.path)):
+                    now = item.digest  # It is a file of that project or machine.
+                elif now is None and item.producers:  # A deleted intermediate is as last recorded.
                     now = self.present.last_digest(item.path) or item.digest
                 if has_changed(self.evidence, item.path, item.digest, now, made):
-                    change = Change(item.path, item.digest, now)
-                    found.append(Cause("stale", self.present.describe(change), change))
+                    found.append(self._cause(step, Change(item.path, item.digest, now)))
                     continue
                 # A producer that was run again and gave the same bytes changes nothing below it.
                 latest = self._streams(self.present.producers(item)) if above else []
@@ -183,13 +186,30 @@ class Freshness:
             upstream.append((item, above))
         return dict.fromkeys(found, ()), upstream
 
+    def _cause(self, step: Step, change: Change) -> Cause:
+        first = step.stream.events[0]
+        if first.ledger == self.ledger or self.present.is_users(first.signer):
+            return Cause("stale", self.present.describe(change), change)
+        # In someone else's project, the path may mean another file.
+        return Cause("unknown", f"your {change.path} is not what {step.stream.label} saw", change)
+
     def _added(self, step: Step) -> list[Change]:
         """Files that the step would read if it listed its folders again."""
         sweeps = step.finished.swept if step.finished else []
         if not (now := {path for sweep in sweeps for path in self.present.swept(sweep)}):
             return []
         new = now - {item.path for item in (*step.inputs, *step.outputs)}
-        return [Change(path, None, self.present.digest(path)) for path in sorted(new)]
+        changes = (Change(path, None, self.present.digest(path)) for path in sorted(new))
+        return [change for change in changes if not self._rests_on(step, change)]
+
+    def _rests_on(self, step: Step, change: Change) -> bool:
+        makers = self.present.producers(Artifact(change.path, change.new)) if change.new else []
+        return any(stream.key == step.stream.key for stream in trace(self.evidence, makers).streams)
+
+
+def is_cache(path: str) -> bool:
+    """Python leaves these beside the code that it runs."""
+    return "__pycache__/" in path or ".pytest_cache/" in path
 
 
 def has_changed(
@@ -200,11 +220,9 @@ def has_changed(
         return old != new
     for name, change in differences(evidence.listing(old), evidence.listing(new)):
         inner = join(path, name)
-        # Python leaves these beside the code that it runs.
-        is_cache = "__pycache__/" in name or ".pytest_cache/" in name
         is_made = any(holder in outputs for holder in (inner, *parents(inner)))
         holds_output = change == "removed" and any(is_within(o, inner) for o in outputs)
-        if not (is_cache or is_made or holds_output):
+        if not (is_cache(name) or is_made or holds_output):
             return True
     return False
 

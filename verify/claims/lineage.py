@@ -63,7 +63,7 @@ def trace(evidence: Evidence, roots: Iterable[Ref]) -> Trail:
     trail = Trail([], [], [], set(), [])
     seen: set[Key] = set()
     needed: set[Key] = set()
-    joins = _Joins(evidence)
+    joins = Joins(evidence)
     # An explicit stack, since a chain may be longer than Python's recursion limit.
     stack: list[tuple[Stream | None, Iterator[_Link]]] = [(None, (_Link(ref) for ref in roots))]
     while stack:
@@ -97,7 +97,7 @@ class _Link(Struct):
     counts: bool = True
 
 
-def _links(stream: Stream, evidence: Evidence, joins: "_Joins") -> Iterator[_Link]:
+def _links(stream: Stream, evidence: Evidence, joins: "Joins") -> Iterator[_Link]:
     through_files: set[Ref] = set()
     if step := step_of(stream, evidence):
         for item in step.inputs:
@@ -132,7 +132,7 @@ def _reading(item: Input | Output) -> tuple[object, ...]:
     return item.path, item.digest, item.size, item.untouched
 
 
-class _Joins:
+class Joins:
     """Sources that another ledger turns out to have made before a step began."""
 
     def __init__(self, evidence: Evidence) -> None:
@@ -179,7 +179,7 @@ def source_files(trail: Trail, evidence: Evidence) -> Iterator[tuple[Artifact, F
     """Each artifact on the trail, with those of its files that no step on it wrote."""
     written: set[tuple[str, str]] | None = None
     done: set[tuple[object, ...]] = set()
-    joins = _Joins(evidence)
+    joins = Joins(evidence)
     for step in trail.steps:
         for item in _holders(step):
             joined = joins.of(step, item)
@@ -209,23 +209,6 @@ def sources(trail: Trail, evidence: Evidence) -> list[Source]:
     found = {Source(item.path, item.digest or "", count) for item, count in counted if count}
     secret: list[Input] = [i for s in trail.steps for i in s.inputs if i.withheld == "credential"]
     return sorted(found | {Source(item.path, "withheld") for item in secret})
-
-
-def versions_behind(subject: Subject, evidence: Evidence) -> tuple[set[Key], dict[str, set[str]]]:
-    """The streams behind a file or folder, and the versions of each path that it rests on."""
-    trail = trace(evidence, subject.events)
-    artifacts = {(i.path, i.digest): i for step in trail.steps for i in step.inputs}
-    found: dict[str, set[str]] = {}
-    for artifact in filter(None, [*artifacts.values(), subject.artifact]):
-        for path, digest, _ in evidence.files(artifact):
-            found.setdefault(path, set()).add(digest)
-    return {stream.key for stream in trail.streams}, found
-
-
-def read_besides(step: Step, versions: dict[str, set[str]], evidence: Evidence) -> list[str]:
-    """The paths that `step` read in a version which is not among `versions`."""
-    read = (file for item in step.inputs for file in evidence.files(item))
-    return sorted({path for path, digest, _ in read if digest not in versions.get(path, [digest])})
 
 
 def latest_versions(streams: Iterable[Stream], ledger: str) -> list[Subject]:

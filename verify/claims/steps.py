@@ -53,11 +53,12 @@ def _artifact_fields(artifact: Artifact) -> tuple[Any, ...]:
     return tuple(getattr(artifact, name) for name in Artifact.__struct_fields__)
 
 
-class Sweep(Data, frozen=True, order=True):
+class Sweep(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A step listed `folder` and read each file ending in `suffix`; if `deep`, at any depth."""
 
     folder: str
-    suffix: str
+    suffix: str | None
+    """None stands for any."""
     deep: bool = False
 
     def __post_init__(self) -> None:

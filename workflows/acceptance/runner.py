@@ -9,7 +9,8 @@ from typing import Any
 from msgspec import structs
 
 from ...ledger.baselines.shipped import require_baseline
-from ...ledger.project import PathLike, Project
+from ...ledger.files import PathLike
+from ...ledger.project import Project
 from ...ledger.secrets import Redactor
 from ...runners.documents import read_document
 from ...verify import values
