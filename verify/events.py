@@ -148,7 +148,9 @@ class Stream(Struct, eq=False):
     @property
     def title(self) -> str:
         """Its name as a bundle's subject. With the kind, no step can pose as a suite."""
-        return f"{self.kind} {self.name}"
+        first = self.events[0]
+        is_stated = first.body is not None and "name" in first.body.__struct_fields__
+        return f"{self.kind} {self.name if is_stated else first.type}"
 
     @property
     def label(self) -> str:

@@ -17,7 +17,9 @@ import stepseal
 from forging import Forgery, compact, members_of, write_zip
 from samples import RAW, pipeline, shell
 from stepseal.ledger.keys import SigningKey, signing_key
+from stepseal.verify.claims.exports import timestamp_message
 from stepseal.verify.digests import b64, digest_of
+from stepseal.verify.keys import Handover, handover_message
 from stepseal.verify.note import signed_note
 from stepseal.verify.seals import event_id, seal_message
 
@@ -346,6 +348,24 @@ def forgeries():
         "timestamp.sig": b64(bytes(64)).encode(),
     }
     yield "timestamp-replaced", zipped(members), "I12 bad-timestamp-seal"
+    export = event_id(members["events.jsonl"].splitlines()[-1])
+    seal = b64(signing_key().sign(timestamp_message(digest_of(b"x"), export)))
+    yield "timestamp-sealed-and-unchecked", zipped(members | {"timestamp.sig": seal.encode()}), None
+
+
+def handed_over():
+    def to(*successors):
+        old, forgery, lines = signing_key(), Forgery("fig.zip"), ""
+        for new in successors:
+            message = handover_message(old.signer, new.signer)
+            lines += Handover(
+                old.signer, new.signer, b64(old.sign(message)), b64(new.sign(message))
+            ).line()
+        forgery.content["handovers.txt"] = lines.encode()
+        return zipped(forgery.members(successors[0]))
+
+    yield "signed-by-a-successor", to(SigningKey()), None
+    yield "two-successors", to(SigningKey(), SigningKey()), "T3 two-successors"
 
 
 def outcomes():
@@ -385,6 +405,7 @@ def cases():
         proofs,
         commits,
         forgeries,
+        handed_over,
         outcomes,
         across_ledgers,
     ):

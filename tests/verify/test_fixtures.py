@@ -2,20 +2,24 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
+import pytest
 import stepseal
+from forging import members_of
+from samples import untar
+from stepseal.verify import values
+from stepseal.verify.claims import FAMILIES
+from stepseal.verify.events import _TYPES, Event, Stream, body_type, family_of
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 SIGNER = FIXTURES / "conformance/signer.pub"
+FEATURES = json.loads((FIXTURES / "format-1/features.json").read_text())
 
 
 def test_the_conformance_set(tmp_path, monkeypatch):
     expected = json.loads((FIXTURES / "conformance/expected.json").read_text())
-    with tarfile.open(FIXTURES / "conformance/bundles.tar.xz") as archive:
-        archive.extraction_filter = lambda member, _: member
-        archive.extractall(tmp_path)
+    untar(FIXTURES / "conformance/bundles.tar.xz", tmp_path)
     found = {}
     for name in expected:
         monkeypatch.setenv("STEPSEAL_HOME", str(tmp_path / f"{name}.home"))
@@ -39,3 +43,38 @@ def test_a_bundle_a_store_and_a_baseline_history(alice):
     alice.write("expected.json", '{ "accuracy": 0.910 }\r\n')
     alice("baseline check")
     assert "First result" in alice("baseline log expected").stdout
+
+
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
+    untar(FIXTURES / "format-1/features.tar.xz", folder := tmp_path_factory.mktemp("features"))
+    return folder
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_features_store_and_its_bundle(features, name):
+    expected, folder = FEATURES[name], features / name
+
+    def judged(bundle):
+        verdict = stepseal.verify_bundle(bundle, expected["keys"])
+        return sorted(problem.code for problem in verdict.problems)
+
+    assert judged(folder / "all.zip") == expected["outcome_problems"]
+    with stepseal.Project.at(folder) as project:
+        assert stepseal.audit(project=project).problems == []
+        stepseal.export([], folder / "again.zip", everything=True, project=project)
+    assert judged(folder / "again.zip") == expected["outcome_problems"]
+
+
+def test_every_event_type_is_frozen_and_its_title_follows_from_the_page(features):
+    frozen = set()
+    for bundle in features.glob("*/all.zip"):
+        for event in map(json.loads, members_of(bundle)["events.jsonl"].splitlines()):
+            frozen.add((event["type"], event["v"]))
+            body = values.typed(event["body"], body_type(event["type"], event["v"]))
+            stream = Stream([Event("", "", 0, None, "", "", "", 0, event["type"], body)])
+            kind = event["type"].partition(".")[0]
+            assert stream.title == f"{kind} {event['body'].get('name', event['type'])}"
+    for family in FAMILIES:
+        family_of(family)
+    assert frozen == set(_TYPES)
