@@ -90,8 +90,10 @@ def group(name: str, text: str, example: str) -> click.Group:
 
 def open_project(*, create: bool = False) -> "Project":
     """The project here, closed when the command ends. Commands that write pass `create`."""
+    from ..ledger import sharing
     from ..ledger.project import Project
 
+    sharing.may_fork = True
     return click.get_current_context().with_resource(Project.find(create=create, tell=console.tell))
 
 

@@ -13,6 +13,8 @@ from ..verify.events import Event, name_of
 from ..verify.evidence import Evidence
 from .database import Database
 
+LOWEST_LEVEL = 6
+BLOCK = 1 << LOWEST_LEVEL
 IMPORTED = -(1 << 50)
 FOUND = -(1 << 52)
 """Added to the rank of a step that found a file already there, so it never displaces a writer."""

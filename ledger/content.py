@@ -22,6 +22,7 @@ RESERVE = 32 << 20
 """Free space that content never takes, so that events can always be written."""
 
 _BATCH = 16 << 20
+_AHEAD = 8 << 20
 _INSERT = "INSERT OR IGNORE INTO content (digest, size, data) VALUES (?, ?, ?)"
 _FICLONE = 0x40049409
 
@@ -188,13 +189,16 @@ def checked(chunks: Iterable[bytes], digest: str, failure: Refusal) -> Iterator[
 
 
 def _copy(chunks: Iterable[bytes], target: int | None) -> tuple[str, int]:
-    hasher, size = blake3(), 0
+    hasher, size, sent = blake3(), 0, 0
     for chunk in chunks:
         hasher.update(chunk)
         size += len(chunk)
         advance(len(chunk))
         while target is not None and chunk:
             chunk = chunk[os.write(target, chunk) :]
+        if target is not None and size - sent >= _AHEAD and sys.platform == "linux":
+            # This starts the disk on it now, so that the final sync has little to wait for.
+            os.posix_fadvise(target, 0, sent := size, os.POSIX_FADV_DONTNEED)
     return FILE + hasher.hexdigest(), size
 
 

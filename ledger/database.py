@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from typing import Any
 from weakref import WeakSet
 
@@ -39,6 +40,10 @@ class Database:
             self._connection = connection
         return self._connection
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection is not None and self._connection.in_transaction
+
     def _address(self) -> str:
         """SQLite reads a WAL database in a read-only folder only if told that it is at rest."""
         folder = os.path.dirname(self.path)
@@ -68,6 +73,14 @@ class Database:
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         with self.writing():
             self.connection.executemany(sql, rows)
+
+    def insert(self, table: str, shape: str, rows: Sequence[Sequence[object]]) -> None:
+        """`shape` is one row's placeholders. Fifty rows a statement save a quarter of the time."""
+        with self.writing():
+            for at in range(0, len(rows), 50):
+                batch = rows[at : at + 50]
+                sql = f"INSERT INTO {table} VALUES {','.join([shape] * len(batch))}"
+                self.connection.execute(sql, list(chain.from_iterable(batch)))
 
     def writing(self) -> AbstractContextManager[None]:
         """A short write transaction. Nested uses join the outer one."""
@@ -111,6 +124,11 @@ class Database:
             return Refusal("store-busy", message)
         message = f"{self.path} is damaged ({error}). `stepseal audit` says what is still sound."
         return Refusal("store-damaged", message)
+
+
+def is_any_in_transaction() -> bool:
+    """A fork closes every connection, which would end it."""
+    return any(each.in_transaction for each in list(_databases))
 
 
 def _before_fork() -> None:

@@ -16,11 +16,10 @@ from ..verify.evidence import Evidence
 from ..verify.keys import Handover, open_handovers
 from ..verify.seals import Commit, read_events, seal_message
 from ..verify.streams import check_continues
-from .caches import IMPORTED, CacheWriter
+from .caches import BLOCK, IMPORTED, CacheWriter
 from .content import ContentStore
 from .database import Database
 from .keys import SigningKey, own_handovers, own_signer, signing_key
-from .tree import Tree
 
 SCHEMA = 1
 _OWN = """
@@ -39,9 +38,12 @@ def _second(seconds: int) -> str:
     return strftime("%Y-%m-%dT%H:%M:%S.", gmtime(seconds))
 
 
+def spell_times(nanoseconds: Iterable[int]) -> list[str]:
+    return [f"{_second(each // 10**9)}{str(each)[-9:-3]}Z" for each in nanoseconds]
+
+
 def now() -> str:
-    seconds, rest = divmod(time_ns() // 1000, 1_000_000)
-    return f"{_second(seconds)}{rest:06}Z"
+    return spell_times([time_ns()])[0]
 
 
 def new_stream_id() -> str:
@@ -106,9 +108,12 @@ class Ledger(Evidence):
             events, lines = self._chain(bodies, stream, times or [now()] * len(bodies))
             first, last = events[0], events[-1]
             signature = b64(self.key.sign(seal_message(first.ledger, first.id, last.id)))
-            Tree(self.db).grow(first.seq, [event.id for event in events])
+            if first.seq // BLOCK < (last.seq + 1) // BLOCK:
+                from .tree import grow  # Few commits complete a block, and it loads OpenSSL.
+
+                grow(self.db, first.seq, [event.id for event in events])
             rows = [(e.seq, e.id, e.type, line) for e, line in zip(events, lines, strict=True)]
-            self.db.many("INSERT INTO events VALUES (?, ?, ?, CAST(? AS TEXT))", rows)
+            self.db.insert("events", "(?, ?, ?, CAST(? AS TEXT))", rows)
             self.db.rows(
                 "INSERT INTO seals VALUES (?, ?, ?, ?)", first.seq, last.seq, stream, signature
             )

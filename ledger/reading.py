@@ -3,11 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from io import FileIO
+from itertools import chain, starmap
 
 from blake3 import blake3
 
+from ..verify import progress
 from ..verify.digests import FILE
 from ..verify.hashing import CHUNK, digest_region, in_parallel
 from ..verify.listing import Entry
@@ -15,7 +18,8 @@ from ..verify.names import MARK, native, recordable
 from ..verify.progress import advance
 from .content import SMALL, ContentStore
 from .files import BINARY
-from .secrets import Redactor, Watcher, credential_files, is_private_key
+from .secrets import KEY_OPENINGS, Redactor, Watcher, credential_files, is_private_key
+from .sharing import SMALLEST_SHARE, in_child, shares
 from .walk import Found, opened_folder
 
 # Opening must not wait if a FIFO has taken the file's place.
@@ -32,6 +36,7 @@ class Reader:
 
     def __init__(self, content: ContentStore, redactor: Redactor, limit: int) -> None:
         self._content, self._redactor, self._limit = content, redactor, limit
+        self._hasher = blake3()
         self.hashed = 0
         self.unkept: list[tuple[str, str]] = []
         """Each name whose content is not kept though the default is to, and why."""
@@ -43,9 +48,10 @@ class Reader:
             known = self._plan_keeping(found, known)
         entries: list[Entry] = []
         large: list[int] = []
-        with opened_folder(folder) as (at, prefix):
+        with opened_folder(folder) as (at, prefix), ExitStack() as children:
+            digests = self._shared(found, known, at, children) if self._limit < 0 and at else known
             try:
-                for (path, mode, size, _, _), digest in zip(found, known, strict=True):
+                for (path, mode, size, _, _), digest in zip(found, digests, strict=True):
                     source = prefix + (native(path) if MARK in path else path)
                     if not stat.S_ISREG(mode):
                         entries.append(self._other(path, mode, source, at))
@@ -73,6 +79,34 @@ class Reader:
                     error.filename = os.path.join(folder, error.filename)
                 raise
         return entries
+
+    def _shared(
+        self, found: list[Found], known: list[str | None], at: int, children: ExitStack
+    ) -> Iterable[str | None]:
+        """`known`, with later small files hashed on other cores. What they give up on is None."""
+
+        def work(part: range) -> str:
+            progress.listeners.clear()
+            lines = [""] * len(part)
+            for line, (path, mode, size, _, _) in enumerate(found[part.start : part.stop]):
+                if stat.S_ISREG(mode) and size <= SMALL and known[part.start + line] is None:
+                    digest, length = self._small(
+                        path, os.open(native(path), _READ, dir_fd=at), size
+                    )
+                    lines[line] = digest if digest and length == size else ""
+            return "\n".join([*lines, "end"])
+
+        def collect(part: range, wait: Callable[[], str]) -> list[str | None]:
+            *lines, last = wait().split("\n")
+            ours = known[part.start : part.stop]
+            self.hashed += len(lines) - lines.count("")
+            return [a or b for a, b in zip(lines, ours, strict=True)] if last == "end" else ours
+
+        if known.count(None) < 2 * SMALLEST_SHARE:
+            return known
+        first, *others = shares(len(found))
+        started = [(part, in_child(work, part, children)) for part in others]
+        return chain(known[: first.stop], chain.from_iterable(starmap(collect, started)))
 
     def _plan_keeping(self, found: list[Found], known: list[str | None]) -> list[str | None]:
         """`known`, without the digests of files that must be read again to be kept."""
@@ -110,9 +144,10 @@ class Reader:
         self.hashed += 1
         if not self.hashed % 256:
             advance(256 * size)
-        if is_private_key(data):
+        if data.startswith(KEY_OPENINGS) and is_private_key(data):
             return None, 0
-        digest = FILE + blake3(data).hexdigest()
+        self._hasher.reset()
+        digest = FILE + self._hasher.update(data).hexdigest()
         if self._limit >= 0:
             if mask := self._redactor.known_in(data):
                 self.unkept.append((path, f"it holds the value of {mask}"))

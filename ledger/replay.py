@@ -15,8 +15,9 @@ from ..verify.claims.steps import Metric
 from ..verify.errors import Failed, Problem
 from ..verify.events import Event
 from ..verify.seals import Commit, open_commit
+from .caches import BLOCK
 from .database import Database
-from .tree import BLOCK, block_hashes
+from .tree import block_hashes
 
 _BATCH_EVENTS = 4096
 _PARALLEL_FROM_BATCHES = 8

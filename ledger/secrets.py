@@ -25,6 +25,7 @@ _CREDENTIAL_FILES = {
     ".Renviron", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "secrets.json", "secrets.toml",
     "secrets.yaml", "secrets.yml", "credentials.json", "kaggle.json",
 }  # fmt: skip
+KEY_OPENINGS = (b"{", b"-----BEGIN ")
 _KEY_STORES = (".env", ".p12", ".pfx", ".keytab")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 

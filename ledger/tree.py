@@ -4,27 +4,14 @@ from collections.abc import Sequence
 
 from ..verify import merkle
 from ..verify.errors import Refusal
+from .caches import BLOCK, LOWEST_LEVEL
 from .database import Database
-
-LOWEST_LEVEL = 6
-BLOCK = 1 << LOWEST_LEVEL
 
 
 class Tree:
     def __init__(self, db: Database) -> None:
         self.db = db
         self._known: dict[tuple[int, int], bytes] = {}
-
-    def _ids(self, start: int, end: int) -> list[str]:
-        sql = "SELECT id FROM events WHERE seq >= ? AND seq < ? ORDER BY seq"
-        return [row[0] for row in self.db.rows(sql, start, end)]
-
-    def grow(self, size: int, ids: Sequence[str]) -> None:
-        """Store the nodes that `ids` complete, when they follow `size` earlier leaves."""
-        if size % BLOCK + len(ids) >= BLOCK:
-            start = size - size % BLOCK
-            hashes = block_hashes([*self._ids(start, size), *ids])
-            store_blocks(self.db, start // BLOCK, hashes)
 
     def subtree(self, start: int, end: int) -> bytes:
         if (start, end) not in self._known:
@@ -35,7 +22,7 @@ class Tree:
         width = end - start
         if width == 1:  # Proofs ask for many neighbours, so the whole block is read.
             first = start - start % BLOCK
-            leaves = merkle.leaf_hashes(map(bytes.fromhex, self._ids(first, first + BLOCK)))
+            leaves = merkle.leaf_hashes(map(bytes.fromhex, _ids(self.db, first, first + BLOCK)))
             self._known.update(((at, at + 1), leaf) for at, leaf in enumerate(leaves, first))
             if start - first >= len(leaves):
                 raise Refusal("store-damaged", "an event is missing. Run: stepseal audit")
@@ -44,6 +31,17 @@ class Tree:
             middle = merkle.split(start, end)
             return merkle.node_hash(self.subtree(start, middle), self.subtree(middle, end))
         return _node(self.db, width.bit_length() - 1, start // width)
+
+
+def grow(db: Database, size: int, ids: Sequence[str]) -> None:
+    """Store the nodes that `ids` complete, when they follow `size` earlier leaves."""
+    start = size - size % BLOCK
+    store_blocks(db, start // BLOCK, block_hashes([*_ids(db, start, size), *ids]))
+
+
+def _ids(db: Database, start: int, end: int) -> list[str]:
+    sql = "SELECT id FROM events WHERE seq >= ? AND seq < ? ORDER BY seq"
+    return [row[0] for row in db.rows(sql, start, end)]
 
 
 def _node(db: Database, level: int, position: int) -> bytes:

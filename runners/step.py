@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 import resource
 import sys
@@ -14,7 +15,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from ..ledger.files import Paths, as_paths
-from ..ledger.ledger import now
+from ..ledger.ledger import spell_times
 from ..ledger.project import Project
 from ..verify import values
 from ..verify.claims.steps import Metric, Status, Step, StepFinished
@@ -110,9 +111,9 @@ class PythonStep:
             if not (self._inputs and self._outputs):
                 self._watch = inprocess.Watch(self._scope, self.id, compare=not self._outputs)
             self._cleanup = cleanup.pop_all()
-        self._pid, self._lock = os.getpid(), threading.RLock()
+        self.is_forked, self._lock = False, threading.RLock()
         self._bodies: list[Body] = []
-        self._times: list[str] = []
+        self._times: list[int] = []
         self._names: dict[str, str] = {}
         self._timer: threading.Timer | None = None
         self._began = time.monotonic(), _cpu_seconds()
@@ -139,19 +140,18 @@ class PythonStep:
             raise BadInput("step-ended", "this step is not running, so it can log nothing")
         if name not in self._names:
             self._names[name] = self._recording.redactor.text(str(name))
-        tagged = values.tag(value)
-        if type(tagged) is not float:
-            tagged = self._masked(tagged)
+        is_plain = type(value) is float and math.isfinite(value)
+        tagged = value if is_plain else self._masked(values.tag(value))
         if at is not None and type(at := values.tag(at)) is not int:
             raise BadInput("bad-value", "`at` is a whole number, such as an epoch")
         metric = Metric(self._names[name], tagged, at)
-        if self._pid != os.getpid():  # A forked worker may leave without running any clean-up.
+        if self.is_forked:  # A forked worker may leave without running any clean-up.
             with inprocess.muted():
                 self._recording.append([metric])
             return
         with self._lock:
             self._bodies.append(metric)
-            self._times.append(now())
+            self._times.append(time.time_ns())
             if len(self._bodies) >= _COMMIT_EVENTS:
                 self.flush()
             elif self._timer is None:
@@ -174,12 +174,12 @@ class PythonStep:
 
     def flush(self) -> None:
         """Seal what was logged, and make it durable, now."""
-        if self._pid == os.getpid():
+        if not self.is_forked:
             with self._lock, inprocess.muted():
                 if self._bodies:
                     bodies, times, self._bodies, self._times = self._bodies, self._times, [], []
                     try:
-                        self._recording.append(bodies, times)
+                        self._recording.append(bodies, spell_times(times))
                     except StepsealError as error:
                         if error.code != "limit":  # Those would never fit. Others are tried again.
                             self._bodies, self._times = bodies, times
@@ -195,7 +195,7 @@ class PythonStep:
 
     def settle(self) -> None:
         """Seal what waits, and end the thread that would have."""
-        if self._pid == os.getpid() and (timer := self._timer):
+        if not self.is_forked and (timer := self._timer):
             timer.cancel()
             timer.join()
             self._flush_later()
@@ -203,7 +203,7 @@ class PythonStep:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._pid != os.getpid():
+        if self.is_forked:
             return
         self._open = False
         _running.discard(self)
@@ -244,7 +244,12 @@ def _before_fork() -> None:
         step.settle()
 
 
-os.register_at_fork(before=_before_fork)
+def _in_child() -> None:
+    for step in _running:
+        step.is_forked = True
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)
 
 
 def _cpu_seconds() -> float:

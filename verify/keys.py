@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from hashlib import sha256
 
 from msgspec import Struct
 from nacl.bindings import crypto_sign_open
@@ -29,6 +28,8 @@ def ssh_line(signer: str) -> str:
 
 
 def fingerprint(signer: str) -> str:
+    from hashlib import sha256  # It loads OpenSSL, which recording does without.
+
     return "SHA256:" + b64(sha256(SSH_PREFIX + unb64(signer, 32)).digest()).rstrip("=")
 
 

@@ -117,14 +117,15 @@ def rows(folder):
             for size in (1, BEHIND // 10, BEHIND)
         }
         queue = queues[BEHIND]
-        _, empty, _ = drain(queue, repo, SAMPLE)
         rate, cost, doubled = drain(queue, repo, JOBS)
         work = f"queue: {DEVICES} devices drain {JOBS:,} jobs"
         yield Row(work, rate, "jobs/s", None, f"{cost:.1f} ms of the queue's CPU a job")
         yield Row("queue: jobs not run exactly once", doubled, "jobs", 0, at_most=True)
 
-        add_finished(queue, repo.base, BEHIND - JOBS - SAMPLE)
-        _, full, _ = drain(queue, repo, SAMPLE)
+        add_finished(queue, repo.base, BEHIND - JOBS)
+        with Served(Person(folder, "owner-empty"), "--lease", 600) as fresh:
+            turns = [[drain(each, repo, SAMPLE)[1] for each in (fresh, queue)] for _ in range(3)]
+        empty, full = map(min, zip(*turns, strict=True))
         detail = f"{full:.1f} ms of CPU, and {empty:.1f} ms on an empty queue"
         work = f"queue: cost a job, {BEHIND:,} finished jobs behind it"
         yield Row(work, full / empty, "x", 1.25, detail, at_most=True)

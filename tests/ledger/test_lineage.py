@@ -10,6 +10,7 @@ import stepseal
 from forging import members_of
 from samples import RAW, reasons, shell
 from stepseal.ledger import scan
+from stepseal.ledger.keys import signing_key
 from stepseal.ledger.present import Workspace
 from stepseal.ledger.status import impact, waive
 
@@ -271,3 +272,13 @@ def test_a_look_moves_the_store_out_of_git_cleans_reach(alice):
     alice("run -n kept -o a -- touch a")
     alice.sh("git init -q; stepseal status; git clean -fdxq")
     assert alice.json("log")["steps"][0]["name"] == "kept"
+
+
+def test_many_files_hashed_on_several_cores_give_the_same_listing(project, alice):
+    for number in range(4100):
+        alice.write(f"data/{number % 7}/{number}", str(number))
+    alice.write("data/6/zz-key", signing_key().openssh())
+    alice.write("data/6/zz-large", os.urandom(300_000))
+    os.symlink("1", alice.folder / "data/6/zz-link")
+    shared = alice.json("add --no-keep data")["outputs"][0]["digest"]
+    assert stepseal.add(alice.folder / "data", keep=False).outputs[0].digest == shared
