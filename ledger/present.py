@@ -126,7 +126,7 @@ class Workspace:
 
     def describe(self, change: Change) -> str:
         if change.old is None:
-            return f"{change.path} is new, in a folder whose like files were all read"
+            return f"{change.path} is new, and a step read every such file in that folder"
         if change.new is None:
             return f"{change.path} is gone"
         if change.new != self.digest(change.path):

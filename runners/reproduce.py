@@ -106,8 +106,19 @@ class _Replay:
             if step.stream.key in makers
         )
         taken = [step.stream.label for step in others if step.stream.key not in makers]
+        if is_reproduced(reruns):
+            self._require_compared(subjects, reruns)
         sandboxed = all(map(self._is_boxed, runnable))
         return Reproduction(name, sandboxed, reruns, taken, is_reproduced(reruns))
+
+    def _require_compared(self, subjects: Sequence[Subject], reruns: list[Rerun]) -> None:
+        """A command that only found its output there has not made it again."""
+        compared = {each.recorded for rerun in reruns for each in rerun.outputs}
+        results = [subject.artifact for subject in subjects if subject.artifact]
+        files = (file[1] for each in results for file in self.evidence.files(each))
+        if results and compared.isdisjoint([*files, *(each.digest for each in results)]):
+            message = f"no command wrote {results[0].path}, so it cannot be made again"
+            raise Refusal("nothing-to-run", message)
 
     def _is_boxed(self, step: Step) -> bool:
         foreign = step.stream.events[0].signer not in self._own

@@ -1,6 +1,7 @@
 """Input past each stated limit is refused by name, within 2 s of CPU and 512 MiB of memory."""
 
 import os
+from pathlib import Path
 
 import pytest
 from agent_cases import FILE, workflow, write_definition, write_scenario
@@ -23,12 +24,19 @@ def defining(text):
     return lambda: write_definition("d/one", text)
 
 
+def flooding():
+    Path("m.toml").write_text(
+        'tool = "t"\nversion = "1"\ncommand = ["yes"]\nrules = {a = "injection"}'
+    )
+
+
 CASES = [
     (holes(4096 * MIB, "c/AB-INJ-0001/x"), VALIDATE, 2, "1 MiB a file"),
     (holes(MIB, *(f"c/AB-INJ-0001/{n}" for n in range(65))), VALIDATE, 2, "64 MiB in all"),
     (lambda: write_case("c", 2, [("injection", 10)] * 101), VALIDATE, 1, "length <= 100"),
     (lambda: write_case("c", 2, (), "[" * 65 + "]" * 65), VALIDATE, 1, "more than 64 deep"),
     (holes(4096 * MIB, "f.json"), "corpus score f.json", 2, "over 32 MiB"),
+    (flooding, "corpus run --corpus c --tool sarif --config map=m.toml -o f.json", 1, "16 MiB"),
     (holes(4096 * MIB, "d/one/contents/x"), LIST, 1, "over 32 MiB"),
     (holes(0, *(f"d/one/contents/{n}" for n in range(10_000))), LIST, 1, "10,000 files"),
     (holes(4096 * MIB, "d/one/metadata.json"), LIST, 1, "over 4 MiB"),

@@ -362,10 +362,11 @@ def test_a_second_requirements_file_does_not_replace_the_first(alice):
     assert "Give --require only once" in told
 
 
-def test_a_dotted_key_that_would_exhaust_memory_is_refused(alice):
+def test_requirements_that_would_exhaust_memory_are_refused(alice):
     alice.write("wanted.toml", "a." * 100_000 + "a = 1")
     line = "ulimit -v 524288 -t 2; stepseal verify a.zip --require wanted.toml"
-    assert "over the limit" in alice.sh(line, status=2).stderr
+    assert "over the limit of 32" in alice.sh(line, status=2).stderr
+    assert "64 MiB" in alice.sh(line.replace("wanted.toml", "/dev/zero"), status=2).stderr
 
 
 def test_no_other_key_stands_in_unsaid(alice):

@@ -1,5 +1,6 @@
 import os
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -205,3 +206,11 @@ def test_a_folder_is_rewritten_in_place_from_the_sandbox(project):
     Path("d/unkept").write_text("only here")
     step = shell("rm d/unkept", "d", "d", sandbox=True, keep=False)
     assert "the store lacks it" in step.finished.error and Path("d/unkept").exists()
+
+
+def test_a_result_that_its_command_only_found_is_not_reproduced(project):
+    Path("out").write_text("made by hand")
+    time.sleep(0.05)  # A file that is newer than the clock's last tick counts as written.
+    shell("true", outputs="out")
+    with pytest.raises(stepseal.Refusal, match="no command wrote out"):
+        stepseal.reproduce("out")

@@ -320,10 +320,11 @@ def test_a_damaged_result_is_refused_or_unchanged(result, data):
         assert refusal.code == "bad-result"
 
 
-def test_a_result_may_not_unpack_past_its_limit(tmp_path):
-    path = write_zip(tmp_path / "r.zip", {"x": bytes(81 << 20)}, zipfile.ZIP_DEFLATED)
-    with pytest.raises(Refusal, match="unpacks to more than 83,886,080"):
-        results.open_intact(path.read_bytes())
+def test_a_result_may_not_unpack_past_its_limit(alice):
+    write_zip(alice.folder / "r.zip", {"x": bytes(81 << 20)}, zipfile.ZIP_DEFLATED)
+    code = f"import {results.__name__} as r; r.open_intact(open('r.zip', 'rb').read())"
+    told = alice.sh(f'ulimit -v 524288 -t 2; python -c "{code}"', status=1).stderr
+    assert "unpacks to more than 83,886,080" in told
 
 
 def test_a_result_cannot_be_moved_to_another_queue(failed_job, tmp_path):

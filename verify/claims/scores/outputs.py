@@ -15,7 +15,7 @@ from .findings import Finding
 _ENDINGS = {
     "killed": "the scanner was killed by a signal",
     "timed_out": "the scanner ran past the time limit",
-    "flooded": "the scanner wrote more than the output limit",
+    "flooded": "the scanner wrote more than 16 MiB",
     "not_started": "the scanner could not be started",
 }
 
