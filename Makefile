@@ -18,7 +18,7 @@ lint: .venv/dev
 
 # Faults, kills, fuzzing and mutations at full size. `make test` runs a seeded sample of each.
 soak: .venv/dev
-	SOAK=1 $(BIN)/pytest -n auto --timeout 0 -rPfE --hypothesis-show-statistics $(ARGS)
+	SOAK=1 $(BIN)/pytest -n auto --dist worksteal --timeout 0 -rPfE --hypothesis-show-statistics $(ARGS)
 
 # Timings are of the installed package, beside its peers, in an environment of their own.
 bench:
