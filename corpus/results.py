@@ -10,6 +10,7 @@ from ..verify.claims.scores.cases import Corpus
 from ..verify.claims.scores.findings import FINDINGS_BYTES, Findings, read_findings
 from ..verify.claims.scores.scoring import Score
 from ..verify.errors import BadInput
+from ..verify.userfiles import read_bytes
 from .loading import load
 
 
@@ -21,11 +22,7 @@ class Source(Struct):
 
 
 def findings_in(path: PathLike) -> Findings:
-    try:
-        with open(path, "rb") as file:
-            return read_findings(file.read(FINDINGS_BYTES + 1), os.fspath(path))
-    except OSError as error:
-        raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
+    return read_findings(read_bytes(path, FINDINGS_BYTES), os.fspath(path))
 
 
 def find_source(text: str) -> Source:

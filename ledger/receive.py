@@ -8,10 +8,11 @@ from ..verify.archive import open_archive
 from ..verify.bundle import Bundle
 from ..verify.claims.exports import EVENTS, SEALS
 from ..verify.claims.housekeeping import LedgerCreated
-from ..verify.errors import BadInput, Failed, Refusal
+from ..verify.errors import Failed, Refusal
 from ..verify.integrity import open_bundle
 from ..verify.keys import fingerprint, reachable
 from ..verify.trust import Seen, Trust, check_history, merged, proven_by, successions
+from ..verify.userfiles import read_bytes
 from ..verify.verdict import Verdict, judge_bundle
 from . import trusted
 from .files import PathLike, Paths, as_paths, locked
@@ -64,7 +65,7 @@ def verify_bundle(
         from ..verify.requirements import read_requirements
 
         requirements = read_requirements(os.fspath(require))
-    roots = [_read_bytes(root) for root in as_paths(tsa_roots)]
+    roots = [read_bytes(root) for root in as_paths(tsa_roots)]
     with _opened(path) as bundle:
         if isinstance(bundle, Verdict):
             return bundle
@@ -89,14 +90,6 @@ def is_bundle(path: PathLike) -> bool:
             return {EVENTS, SEALS} <= {name.rpartition("/")[2] for name in archive.namelist()}
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return False
-
-
-def _read_bytes(path: PathLike) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
 
 
 @contextmanager

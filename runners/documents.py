@@ -5,15 +5,11 @@ import os
 
 from ..ledger.files import PathLike
 from ..verify.claims.documents import DOCUMENT_BYTES, bounded
-from ..verify.errors import BadInput
+from ..verify.userfiles import read_bytes
 
 
 def read_document(path: PathLike) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return bounded(file.read(DOCUMENT_BYTES + 1), os.fspath(path))
-    except OSError as error:
-        raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
+    return bounded(read_bytes(path, DOCUMENT_BYTES), os.fspath(path))
 
 
 def sha256_of(path: PathLike) -> str:

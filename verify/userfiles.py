@@ -25,12 +25,17 @@ def as_text(data: bytes, name: str) -> str:
         ) from None
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_bytes(path: str | os.PathLike[str], limit: int = LONGEST) -> bytes:
+    """At most one byte past `limit`, so that the caller can refuse a file without holding it."""
     try:
         with open(path, "rb") as file:
-            data = file.read(LONGEST + 1)
+            return file.read(limit + 1)
     except OSError as error:
         raise BadInput("unreadable", f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    data = read_bytes(path)
     if len(data) > LONGEST:
         raise BadInput("limit", f"{path} is over the limit of {LONGEST >> 20} MiB")
     return as_text(data, os.fspath(path))
