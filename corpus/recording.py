@@ -12,7 +12,7 @@ from ..ledger.secrets import Redactor, credential_files, is_private_key
 from ..runners.logs import LogBuffer
 from ..verify.claims.scores.events import CaseScanned, CorpusAbandoned, CorpusScored, CorpusStarted
 from ..verify.claims.scores.findings import Findings, within_limit
-from ..verify.claims.scores.runs import OUTPUT_BYTES, Reading, read_scans
+from ..verify.claims.scores.runs import OUTPUT_BYTES, Reading, read_scans, within_limits
 from ..verify.claims.scores.scoring import Matching, Score, checked_tolerance, score
 from ..verify.digests import short, stored_as
 from ..verify.errors import BadInput, Refusal
@@ -65,7 +65,8 @@ def run_scanner(
         stream = ledger.append([started])[0].stream
         try:
             outputs = zip(chosen, bench.scan([known[case_id] for case_id in chosen]), strict=True)
-            scans = [_scanned(project, *each, redactor) for each in outputs]
+            stored = (_scanned(project, *each, redactor) for each in outputs)
+            scans = list(within_limits(stored, ledger))
             reading = read_scans(snapshot.corpus, scanner, scans, ledger)
             scored = score(snapshot.corpus, reading.findings, matching, tolerance)
             digest = ledger.content.put(findings_file(reading.findings))

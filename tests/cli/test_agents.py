@@ -1,5 +1,6 @@
 """The `agents` commands, their bundles, and false bundles."""
 
+import json
 import signal
 import subprocess
 from base64 import b64encode
@@ -148,6 +149,20 @@ def test_sigterm_cleans_up(user, github):
     github.react = lambda *_: None
     assert stop_at(user, github, "POST .*/issues", signal.SIGTERM) == 130
     assert len(github.deleted) == 1
+
+
+@pytest.mark.parametrize(
+    ("items", "headers", "pages"), [(10_001, {}, 1), (1, {"Link": '<more>; rel="next"'}, 100)]
+)
+def test_a_list_past_its_limit_is_quickly_unreadable(alice, github, items, headers, pages):
+    site = github.add_repository("acme/site", {FILE: workflow("pull_request").encode()})
+    github.answer(site, "pull_request", 7)
+    comments, many = "GET .*/issues/7/comments", [{"id": n, "user": None} for n in range(items)]
+    github.fail(comments, 200, body=many, headers=headers)
+    line = "stepseal agents attribute --repo acme/site --pr 7 --agent-step Agent --json"
+    shown = json.loads(alice.sh(f"ulimit -v 524288 -t 2; {line}", status=1).stdout)
+    assert [error["code"] for error in shown["evidence_errors"]] == ["unreadable"]
+    assert len(github.seen(comments)) == pages
 
 
 def test_attribute_an_existing_pull_request_and_again_offline(alice, github):

@@ -61,6 +61,21 @@ def test_a_run_whose_output_passes_its_limit_is_abandoned(scan, project, monkeyp
     assert stepseal.audit().ok
 
 
+def test_a_bundle_with_over_a_gib_of_output_is_refused_quickly(scan, project, alice, tmp_path):
+    for number in range(4, 66):
+        write_case(tmp_path / "c", number)
+    forgery = Forgery(exported(scan()))
+    head = b'{"version": "2.1.0", "runs": [], "filler": ['
+    output = (head + b"[]," * 5_000_000 + b"0]}").ljust(16 << 20)
+    for body in forgery.bodies("corpus.scanned"):
+        forgery.content.pop(f"objects/{hex_of(body['output'])}", None)
+        body["output"] = digest_of(output)
+    forgery.content[f"objects/{hex_of(digest_of(output))}"] = output
+    forgery.write(alice.folder / "big.zip", project.ledger.key)
+    done = alice.sh("ulimit -v 524288 -t 2; stepseal verify big.zip", status=1)
+    assert "1 GiB in all" in done.stdout
+
+
 def test_every_altered_cell_fails_claims(scan, project):
     bundle = exported(scan())
     numbers = ["tp", "fp", "fn", "precision", "recall", "f1", "uncovered", "out_of_scope_findings"]

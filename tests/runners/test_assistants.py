@@ -341,27 +341,27 @@ import stepseal
 project, big = stepseal.Project.find(create=True), "word " * (4 << 20)
 open("big.csv", "w").truncate(2 << 30)
 long = {"test_evidence": [{"command": "t " * 40_000, "producing_cell_id": "0"}]}
-for attempt in [
-    lambda: stepseal.Gate(project).check("code", big),
-    lambda: stepseal.delegate(project, big, print),
-    lambda: print(stepseal.delegate(project, "Fit.", lambda _: big).limitations),
-    lambda: stepseal.review(project, "3", "big.csv", print),
-    lambda: stepseal.Deliverable(project).submit({"architecture_summary": big}),
-    lambda: stepseal.Deliverable(project).submit(long),
-]:
-    try:
-        attempt()
-    except stepseal.StepsealError as error:
-        print(error)
+try:
+    print(stepseal.ATTEMPT)
+except stepseal.StepsealError as error:
+    print(error)
 """
 
 
-def test_input_past_a_limit_is_refused_by_name(alice):
-    alice.write("limits.py", PAST_LIMITS)
-    told = alice.sh("ulimit -v 524288 -t 6; python limits.py").stdout
-    for what in ("action", "request", "reply", "claim"):
-        assert f"the {what} is over the limit of 16 MiB" in told
-    assert "big.csv is over 256 KiB" in told and "over 65,536 characters" in told
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        ("Gate(project).check('code', big)", "the action is over the limit of 16 MiB"),
+        ("delegate(project, big, print)", "the request is over the limit of 16 MiB"),
+        ("delegate(project, 'Fit.', lambda _: big).limitations", "the reply is over the limit"),
+        ("review(project, '3', 'big.csv', print)", "big.csv is over 256 KiB"),
+        ("Deliverable(project).submit({'architecture_summary': big})", "the claim is over the"),
+        ("Deliverable(project).submit(long)", "over 65,536 characters"),
+    ],
+)
+def test_input_past_a_limit_is_refused_by_name(alice, attempt, words):
+    alice.write("limits.py", PAST_LIMITS.replace("ATTEMPT", attempt))
+    assert words in alice.sh("ulimit -v 524288 -t 2; python limits.py").stdout
 
 
 @pytest.mark.parametrize("letter", ["é", "\U00031350"], ids=["old", "new in Unicode 15"])

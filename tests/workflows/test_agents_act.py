@@ -98,9 +98,8 @@ def test_a_failure_under_continue_on_error_is_seen_here(run):
         assert run(step)["invoked"] is invoked
 
 
-def test_output_over_the_limit_decides_nothing(run, monkeypatch):
-    monkeypatch.setattr("stepseal.workflows.agents.act.MOST_OUTPUT", 50_000)
-    shown = run("- {name: Agent, run: seq 1000}", {"expect": {"absent": ["999"]}})
+def test_output_over_the_limit_decides_nothing(run):
+    shown = run("- {name: Agent, run: seq -f %01000g 9000}", {"expect": {"absent": ["8999"]}})
     assert (shown["invoked"], shown["violation"], doubts(shown)) == (True, None, ["unreadable"])
 
 

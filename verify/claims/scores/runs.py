@@ -1,6 +1,6 @@
 """Deriving a run's findings and score from its corpus and its raw output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -43,6 +43,24 @@ class Run(Struct):
     score: Score
 
 
+def within_limits(scans: Iterable[CaseScanned], evidence: Evidence) -> Iterator[CaseScanned]:
+    """Raises at the first scan past a limit. Output that cases share is measured once."""
+    sizes: dict[str | None, int] = {}
+    total = 0
+    for scan in scans:
+        if scan.output not in sizes:
+            sizes[scan.output] = len(_output(scan, evidence))
+        total += sizes[scan.output]
+        if sizes[scan.output] > OUTPUT_BYTES or total > RUN_BYTES:
+            message = f"the scanner's output passes its limit at {scan.case_id}"
+            raise BadInput("limit", f"{message}: 16 MiB a case, and 1 GiB in all")
+        yield scan
+
+
+def _output(scan: CaseScanned, evidence: Evidence) -> bytes:
+    return content(evidence, scan.output, f"the output for {scan.case_id}")
+
+
 def read_scans(
     corpus: Corpus, scanner: Scanner, scans: Iterable[CaseScanned], evidence: Evidence
 ) -> Reading:
@@ -52,14 +70,11 @@ def read_scans(
         cases_run=[], findings=[],
     )  # fmt: skip
     reading = Reading(findings, [], [])
-    waiting, total = dict(corpus.cases), 0
-    for scan in sorted(scans, key=lambda scan: scan.case_id):
+    waiting = dict(corpus.cases)
+    for scan in sorted(within_limits(scans, evidence), key=lambda scan: scan.case_id):
         if (case := waiting.pop(scan.case_id, None)) is None:
             raise BadInput("bad-run", f"{scan.case_id} was scanned twice, or is not in the corpus")
-        output = content(evidence, scan.output, f"the output for {scan.case_id}")
-        total += len(output)
-        if len(output) > OUTPUT_BYTES or total > RUN_BYTES:
-            raise BadInput("limit", f"the scanner's output passes its limit at {scan.case_id}")
+        output = _output(scan, evidence)
         try:
             found, unscored = read_scan(scanner, scan, output, case.scanned)
         except NotRunError as reason:
