@@ -40,7 +40,7 @@ CREATE TABLE versions (
     path TEXT, digest TEXT, rank INTEGER NOT NULL, seen INTEGER NOT NULL, top INTEGER NOT NULL,
     PRIMARY KEY (path, digest)
 ) WITHOUT ROWID;
-CREATE INDEX versions_by_digest ON versions (digest);
+CREATE INDEX versions_by_digest ON versions (digest, rank);
 CREATE INDEX versions_on_top ON versions (path) WHERE top;
 CREATE TABLE reads (
     path TEXT, n INTEGER, digest TEXT NOT NULL, PRIMARY KEY (path, n)

@@ -1,7 +1,8 @@
 """Erasing content. Events and listings stay, so the chain and the lineage are unharmed."""
 
 import os
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
@@ -15,13 +16,14 @@ from ..verify.derivation import folder_digests, named_artifacts
 from ..verify.digests import FILE, digest_of, stored_as
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import Stream
-from ..verify.names import is_within
+from ..verify.names import holders_of
 from .ledger import Ledger
 from .present import Workspace
 from .project import Project
 from .restore import digest_prefix
 
 _PER_EVENT = 50_000
+_EMPTY = digest_of(b"")
 
 
 class Erased(Struct):
@@ -41,11 +43,10 @@ def forget(
     if not targets and older_than is None:
         raise BadInput("no-target", "name what to forget: a path, a digest or --older-than")
     streams = ledger.streams()
-    chosen = {digest for target in targets for digest in _named(project, streams, target)}
-    _spare_copies(project, streams, targets)
+    chosen = _named(project, streams, targets) if targets else set[str]()
     if older_than is not None:
         chosen |= _outdated(project, streams, datetime.now(UTC) - older_than)
-    chosen -= _structure(streams) | {digest_of(b"")}
+    chosen -= _structure(streams) | {_EMPTY}
     held = sorted(chosen - ledger.content.missing(chosen))
     erased = Erased(held, sum(ledger.content.size(digest) or 0 for digest in held))
     if not dry_run:
@@ -71,39 +72,39 @@ def _attachments(stream: Stream) -> Iterator[str]:
     return (digest for body in stream.bodies() for _, digest in body.attachments())
 
 
-def _named(project: Project, streams: Iterable[Stream], target: str) -> set[str]:
-    ledger, name = project.ledger, project.name(target)
-    files = [file for artifact in named_artifacts(streams, ()) for file in ledger.files(artifact)]
-    if found := {digest for path, digest, _ in files if is_within(path, name)}:
-        return found
+def _named(project: Project, streams: Sequence[Stream], targets: list[str]) -> set[str]:
+    unmatched = {project.name(target): target for target in targets}
+    names, named = set(unmatched), set[str]()
+    others: dict[str, str] = {}
+    for artifact in named_artifacts(streams, ()):
+        for path, digest, _ in project.ledger.files(artifact):
+            if found := names.intersection(holders_of(path)):
+                named.add(digest)
+                for name in found:
+                    unmatched.pop(name, None)
+            else:
+                others[digest] = path
+    known = sorted(named.union(others, *map(_attachments, streams))) if unmatched else []
+    by_digest = {_digest_among(known, target) for target in unmatched.values()}
+    # The store holds one copy of equal files, so forgetting one path would lose the other too.
+    if shared := sorted((others[digest], digest) for digest in named & others.keys() - {_EMPTY}):
+        paths = ", ".join(path for path, _ in shared[:10])
+        message = f"that would also erase the stored copy of {paths}, which has the same content."
+        raise Refusal("shared-content", f"{message} Name that too, or give {shared[0][1][:19]}.")
+    return named | by_digest
+
+
+def _digest_among(known: list[str], target: str) -> str:
     try:
         prefix = FILE + digest_prefix(target)
     except BadInput:
         raise BadInput("no-record", f"{target} is neither a recorded path nor a digest") from None
-    found = {digest for _, digest, _ in files} | {d for s in streams for d in _attachments(s)}
-    found = {digest for digest in found if digest.startswith(prefix)}
+    found = known[bisect_left(known, prefix) : bisect_left(known, prefix + "g")]
     if len(found) != 1:
         raise Refusal(
             "no-record", f"{len(found)} recorded files or logs have a digest that starts {target}"
         )
-    return found
-
-
-def _spare_copies(project: Project, streams: Iterable[Stream], targets: list[str]) -> None:
-    """The store holds one copy of equal files, so forgetting one path would lose the other too."""
-    names = [project.name(target) for target in targets]
-    named: set[str] = set()
-    others: dict[str, str] = {}
-    for artifact in named_artifacts(streams, ()) if targets else ():
-        for path, digest, size in project.ledger.files(artifact):
-            if any(is_within(path, name) for name in names):
-                named.add(digest)
-            elif size:
-                others[digest] = path
-    if shared := sorted((others[digest], digest) for digest in named & others.keys()):
-        paths = ", ".join(path for path, _ in shared[:10])
-        message = f"that would also erase the stored copy of {paths}, which has the same content."
-        raise Refusal("shared-content", f"{message} Name that too, or give {shared[0][1][:19]}.")
+    return found[0]
 
 
 def _outdated(project: Project, streams: Iterable[Stream], cutoff: datetime) -> set[str]:

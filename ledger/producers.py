@@ -12,7 +12,7 @@ from ..verify.claims.steps import INFERENCE_BYTES, Input
 from ..verify.digests import hex_of, is_folder
 from ..verify.events import Artifact, Event, Ref
 from ..verify.evidence import Evidence
-from ..verify.names import is_within, parents
+from ..verify.names import holders_of, is_within
 from .caches import IMPORTED, event_of, was_written
 from .ledger import Ledger
 
@@ -118,7 +118,7 @@ def _match_by_digest(
         return {}  # The usual case, which needs no look at earlier reads.
     holders: dict[str, list[str]] = {}
     for path in digests:
-        for holder in (path, *parents(path), "."):
+        for holder in holders_of(path):
             holders.setdefault(holder, []).append(path)
     for holder, version, n in ledger.db.rows(_FIRST_READS, values.encode(list(holders)).decode()):
         read = Artifact(holder, version) if version else None
@@ -143,7 +143,7 @@ def latest_record(
     sql = "SELECT seen FROM versions WHERE path = ? AND substr(digest, 8) LIKE ? ORDER BY seen DESC"
     places = [row[0] for row in ledger.db.rows(sql, path, f"{digest or ''}%")]
     is_imported = any(n < 0 for n in places)
-    for holder in [path, *parents(path), "."] if reads else ():
+    for holder in holders_of(path) if reads else ():
         places += (row[0] for row in ledger.db.rows("SELECT n FROM reads WHERE path = ?", holder))
     for found in _newest_first(ledger, places):
         for artifact in found.body.artifacts() if found.body else ():

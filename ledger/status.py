@@ -5,13 +5,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..verify import values
 from ..verify.claims.exports import Subject
 from ..verify.claims.freshness import Freshness, Waiver, reasons, state_of
 from ..verify.claims.lineage import step_of
-from ..verify.claims.steps import INFERENCE_BYTES, Step
+from ..verify.claims.steps import INFERENCE_BYTES, Input, Step
 from ..verify.errors import BadInput, Refusal
 from ..verify.events import Stream
-from ..verify.names import is_outside, is_within, parents
+from ..verify.names import holders_of, is_outside, is_within
 from .files import PathLike
 from .ledger import Ledger
 from .present import Workspace
@@ -107,48 +108,55 @@ def _streams_at(ledger: Ledger, marks: str, *parameters: object) -> list[Stream]
     return [ledger.stream(*row) for row in ledger.db.rows(sql, *parameters)]
 
 
-def readers(ledger: Ledger, path: str, digest: str | None = None) -> list[Step]:
-    """The steps that read `path` or part of it: any version, or the one with `digest`."""
-    streams: list[Stream] = []
-    for holder in [*parents(path), "."]:
-        streams += _streams_at(ledger, "SELECT n FROM reads WHERE path = ?", holder)
-    if digest:
-        streams += _streams_at(ledger, "SELECT n FROM reads WHERE digest = ?", digest)
-    else:
-        inside = ("", "\U0010ffff") if path == "." else (path + "/", path + "0")
-        sql = "SELECT n FROM reads WHERE path = ? OR (path > ? AND path < ?)"
-        streams += _streams_at(ledger, sql, path, *inside)
-    steps = [
-        step for stream in {s.key: s for s in streams}.values() if (step := step_of(stream, ledger))
-    ]
+def _steps_reading(ledger: Ledger, column: str, wanted: Iterable[str]) -> list[Step]:
+    sql = f"SELECT n FROM reads WHERE {column} IN (SELECT value FROM json_each(?))"
+    streams = _streams_at(ledger, sql, values.encode(list(wanted)).decode())
+    return [step for stream in streams if (step := step_of(stream, ledger))]
 
-    def reads_it(step: Step) -> bool:
-        for item in step.inputs:
-            part = part_of(ledger, item, path)
-            if digest and digest in (item.digest, part and part.digest):
-                return True
-            if not digest and (
-                part
-                or is_within(item.path, path)
-                or any(is_within(name, path) for name, _, _ in ledger.files(item))
-            ):
-                return True
-        return False
 
-    return list(filter(reads_it, steps))
+def readers(ledger: Ledger, versions: Iterable[tuple[str, str]]) -> list[Step]:
+    """The steps that read one of these paths and digests, under any name or inside a folder."""
+    inside: dict[str, list[tuple[str, str]]] = {}
+    for path, digest in (versions := list(versions)):
+        for holder in holders_of(path)[1:]:
+            inside.setdefault(holder, []).append((path, digest))
+
+    def holds_one(item: Input) -> bool:
+        parts = ((part_of(ledger, item, path), d) for path, d in inside.get(item.path, ()))
+        return any(part and part.digest == digest for part, digest in parts)
+
+    steps = [s for s in _steps_reading(ledger, "path", inside) if any(map(holds_one, s.inputs))]
+    steps += _steps_reading(ledger, "digest", {digest for _, digest in versions})
+    return list({step.stream.key: step for step in steps}.values())
+
+
+def _readers_of_any_version(ledger: Ledger, path: str) -> list[Step]:
+    """Of `path`, or of a part of it."""
+    low, high = ("", "\U0010ffff") if path == "." else (path + "/", path + "0")
+    sql = "SELECT DISTINCT path FROM reads WHERE path > ? AND path < ?"
+    below = [row[0] for row in ledger.db.rows(sql, low, high)]
+
+    def touches_it(item: Input) -> bool:
+        return is_within(item.path, path) or (
+            is_within(path, item.path)
+            and any(is_within(name, path) for name, _, _ in ledger.files(item))
+        )
+
+    steps = _steps_reading(ledger, "path", [*holders_of(path), *below])
+    return [step for step in steps if any(map(touches_it, step.inputs))]
 
 
 def impact(project: Project, path: PathLike) -> list[Step]:
     """The steps that read `path`, and all that rest on those, oldest first."""
     ledger, name = project.ledger, project.name(path)
     digest = Workspace(project).digest(name)
-    waiting = [step.stream for step in readers(ledger, name)]
+    waiting = [step.stream for step in _readers_of_any_version(ledger, name)]
     if (
         digest
         and (record := latest_record(ledger, name, digest[-64:], reads=True))
         and record.size >= INFERENCE_BYTES
     ):
-        waiting += (step.stream for step in readers(ledger, name, digest))
+        waiting += (step.stream for step in readers(ledger, [(name, digest)]))
     if not waiting and not latest_record(ledger, name) and not recorded_below(ledger, name):
         raise no_record(name)
     reached = {stream.key: stream for stream in waiting}
@@ -167,13 +175,9 @@ def _dependants(ledger: Ledger, stream: Stream) -> list[Stream]:
         if event.type != "step.metric":
             found += _streams_at(ledger, "SELECT n FROM links WHERE target = ?", event.id)
     step = step_of(stream, ledger)
-    for output in step.outputs if step and ledger.spans_ledgers else ():
+    if step and ledger.spans_ledgers:
         # Steps that used a file before its history was imported name no producer.
-        for path, digest, size in ledger.files(output):
-            if size >= INFERENCE_BYTES:
-                found += (
-                    s.stream
-                    for s in readers(ledger, path, digest)
-                    if s.stream.ledger != stream.ledger
-                )
+        files = (file for output in step.outputs for file in ledger.files(output))
+        versions = ((path, digest) for path, digest, size in files if size >= INFERENCE_BYTES)
+        found += (s.stream for s in readers(ledger, versions) if s.stream.ledger != stream.ledger)
     return found

@@ -12,7 +12,7 @@ from ..ledger.secrets import RECORDED_VARIABLES
 from ..verify.claims.steps import StepFinished
 from ..verify.errors import BadInput, Refusal
 from ..verify.hashing import digest_chunks, read_chunks
-from ..verify.names import is_outside, is_within, native
+from ..verify.names import holders_of, is_outside, is_within, is_within_any, native
 from .boundary import confine
 from .recording import Recording
 
@@ -112,7 +112,9 @@ class StepSandbox:
         program: str | None,
     ) -> None:
         self._project = project = recording.project
-        self._outputs = [path for path, how in recording.outputs.items() if how == "declared"]
+        self._outputs = dict.fromkeys(
+            p for p, how in recording.outputs.items() if how == "declared"
+        )
         if not recording.outputs and not recording.inputs:
             raise BadInput(
                 "undeclared", "a sandboxed step sees only what you declare with -i and -o"
@@ -137,13 +139,12 @@ class StepSandbox:
             is_folder = os.path.isdir(project.place(path))
             os.makedirs(self._in_stage(path if is_folder else os.path.dirname(path)), exist_ok=True)
         readable: list[str] = []
+        above_outputs = {holder for path in self._outputs for holder in holders_of(path)}
         for path in dict.fromkeys(inputs):
             place = project.place(path)
             if not os.path.exists(place):
                 raise BadInput("bad-input", f"cannot read the input {path}: it does not exist")
-            if path != "." and not any(
-                is_within(path, o) or is_within(o, path) for o in self._outputs
-            ):
+            if path != "." and not (path in above_outputs or is_within_any(path, self._outputs)):
                 readable.append(place)
             elif os.path.isdir(place):
                 # It has to be writable, so the step gets a copy.
@@ -185,7 +186,7 @@ class StepSandbox:
         for relative, _ in sorted(after - self._before):
             staged = os.path.join(self._stage, relative)
             path = project.name_exactly(os.path.join(project.root, relative))
-            if not any(is_within(path, output) for output in self._outputs):
+            if not is_within_any(path, self._outputs):
                 dropped += [] if "__pycache__" in path else [path]
                 continue
             try:
@@ -216,7 +217,7 @@ class StepSandbox:
         project = self._project
         for place in sorted(os.path.join(project.root, relative) for relative in gone):
             path = project.name_exactly(place)
-            if any(is_within(path, output) and path != output for output in self._outputs):
+            if any(holder in self._outputs for holder in holders_of(path)[1:]):
                 with suppress(FileNotFoundError):
                     digests = [] if os.path.islink(place) else [digest_chunks(read_chunks(place))]
                     if project.ledger.content.missing(digests):

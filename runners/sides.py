@@ -16,7 +16,7 @@ from ..verify.digests import is_folder, stored_as
 from ..verify.errors import BadInput
 from ..verify.events import Artifact
 from ..verify.listing import encode_listing
-from ..verify.names import is_outside, is_within, parents
+from ..verify.names import holders_of, is_outside, is_within_any, parents
 
 if TYPE_CHECKING:
     from .discovery.edges import Discovered
@@ -41,8 +41,9 @@ class Sides:
             name = self._project.name_exactly(os.path.normpath(error.filename or self._inputs[0]))
             raise BadInput("bad-input", f"cannot read the input {name}: {error.strerror}") from None
         self._named, self._updated = set(candidates), set(updated)
+        declared = set(self._inputs)
         for path in sorted(self._named | self._updated):
-            if not any(is_within(path, declared) for declared in self._inputs):
+            if not is_within_any(path, declared):
                 try:
                     self._fix([path], "inferred")
                 except OSError:
@@ -131,7 +132,7 @@ class Sides:
         return digest
 
     def _is_promised(self, path: str) -> bool:
-        return any(is_within(path, o) for o, how in self._outputs.items() if how == "declared")
+        return any(self._outputs.get(holder) == "declared" for holder in holders_of(path))
 
     def _has_changed(self, path: str, found: "Discovered | None") -> bool:
         """Whether a fixed input is no longer what it was, its declared outputs apart."""

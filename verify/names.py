@@ -6,6 +6,7 @@ JSON string and still round-trips.
 
 import re
 import unicodedata
+from collections.abc import Container
 
 MARK = "\ufffd"
 LITTER = r"(?:\A|/)(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)\Z"
@@ -71,6 +72,17 @@ def parents(path: str) -> list[str]:
     while path := path.rpartition("/")[0]:
         found.append(path)
     return found
+
+
+def holders_of(path: str) -> list[str]:
+    """Everything that `path` is within, itself first."""
+    top = ["/"] if path.startswith("/") else [] if is_outside(path) else ["."]
+    return list(dict.fromkeys([path, *parents(path), *top]))
+
+
+def is_within_any(path: str, folders: Container[str]) -> bool:
+    """Given a set, this takes no longer for more folders."""
+    return any(holder in folders for holder in holders_of(path))
 
 
 def is_litter(name: str) -> bool:

@@ -9,7 +9,7 @@ from .derivation import named_artifacts
 from .digests import is_folder
 from .errors import BadInput, Problem
 from .hashing import digest_chunks, in_parallel, read_chunks
-from .names import is_litter, is_outside, is_within, join, native, recordable
+from .names import holders_of, is_litter, is_outside, join, native, recordable
 
 
 class Supplied:
@@ -52,12 +52,20 @@ class Supplied:
         for path, digest in self.digests.items():
             if digest != final[path] if path in final else (path, digest) not in self._recorded:
                 yield _differs(path, "your file is not the one that was recorded")
-        for artifact in (subject.artifact for subject in bundle.subjects):
-            if artifact and artifact.digest and is_folder(artifact.digest):
-                if os.path.isdir(self._place(artifact.path)) and not is_outside(artifact.path):
-                    yield from self._compare_folder(artifact.path, artifact.digest, final)
+        folders = [
+            (artifact.path, artifact.digest)
+            for artifact in (subject.artifact for subject in bundle.subjects)
+            if artifact and artifact.digest and is_folder(artifact.digest)
+        ]
+        inside = {folder: set[str]() for folder, _ in folders}
+        for path in final if folders else ():
+            for holder in inside.keys() & holders_of(path):
+                inside[holder].add(path)
+        for folder, digest in folders:
+            if os.path.isdir(self._place(folder)) and not is_outside(folder):
+                yield from self._compare_folder(folder, digest, inside[folder])
 
-    def _compare_folder(self, folder: str, digest: str, final: dict[str, str]) -> Iterator[Problem]:
+    def _compare_folder(self, folder: str, digest: str, final: set[str]) -> Iterator[Problem]:
         """A folder is the recorded one only with nothing added, missing or linked anew."""
         entries = {join(folder, e.path): e for e in self._bundle.listing(digest)}
         links = {path: e.target for path, e in entries.items() if e.kind == "link"}
@@ -71,9 +79,7 @@ class Supplied:
                     found[path] = recordable(os.readlink(place))
                 elif not os.path.isdir(place):
                     found[path] = None
-        for path in sorted(
-            found.keys() | links.keys() | {p for p in final if is_within(p, folder)}
-        ):
+        for path in sorted(found.keys() | links.keys() | final):
             if path not in found:
                 yield _differs(path, "it is missing from your folder")
             elif path not in entries and path not in final:

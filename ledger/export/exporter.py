@@ -147,7 +147,9 @@ def _describe(shipment: Shipment, target: str | None, kind: Format) -> Export:
     signers = [ledger.signer, *(e.signer for stream in shipment.streams() for e in stream.events)]
     included = {stream.key for stream in selection.streams}
     artifacts = [] if selection.whole else [s.artifact for s in selection.subjects if s.artifact]
-    others = [step.stream for a in artifacts for step in readers(ledger, a.path, a.digest)]
+    others = [
+        s.stream for s in readers(ledger, [(a.path, a.digest) for a in artifacts if a.digest])
+    ]
     return Export(
         target,
         kind,

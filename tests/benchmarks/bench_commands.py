@@ -116,6 +116,29 @@ def projects(base):
         yield at_sizes(name, measure, USUAL, "steps and files")
 
 
+def named_one_by_one(base):
+    """As a shell's wildcard names them. Each folder holds the same file, the worst for matching."""
+    lines = {
+        "add": "add {}",
+        "run": "run -i {} -- true",
+        "status": "status {}",
+        "export": "export {} -o all.zip",
+        "verify --files": "verify all.zip --files .",
+        "forget": "forget {}",
+    }
+    for size in (1, USUAL, 10 * USUAL):
+        for number in range(size):
+            (folder := base / f"named-{size}/{number}").mkdir(parents=True)
+            (folder / "settings").write_text("the same in each folder\n" * 5)
+    for name, line in lines.items():
+
+        def measure(size, line=line):
+            words = line.format(" ".join(map(str, range(size)))).split()
+            return run([STEPSEAL, *words], base / f"named-{size}")
+
+        yield at_sizes(f"{name}, many paths", measure, USUAL, "folders", repeats=1)
+
+
 def trust(base):
     """With lists of 1, 100 and 1,000 keys."""
     home = os.environ["STEPSEAL_HOME"]
@@ -156,6 +179,7 @@ def rows(base):
     demo = at_sizes("demo", lambda _: afresh("demo", "demo"))
     yield Row("demo", demo.value / 1000, "s", 5, at_most=True)
     yield from projects(base)
+    yield from named_one_by_one(base)
     yield from trust(base)
     for line in ("init", "key show", "key rotate"):
         yield at_sizes(line, lambda _, line=line: afresh(*line.split()))

@@ -13,6 +13,7 @@ from stepseal.ledger import scan
 from stepseal.ledger.keys import signing_key
 from stepseal.ledger.present import Workspace
 from stepseal.ledger.status import impact, waive
+from stepseal.verify.names import holders_of, is_within
 
 
 def states():
@@ -282,3 +283,40 @@ def test_many_files_hashed_on_several_cores_give_the_same_listing(project, alice
     os.symlink("1", alice.folder / "data/6/zz-link")
     shared = alice.json("add --no-keep data")["outputs"][0]["digest"]
     assert stepseal.add(alice.folder / "data", keep=False).outputs[0].digest == shared
+
+
+@pytest.fixture
+def read_in_many_ways(project):
+    Path("d/sub").mkdir(parents=True)
+    Path("d/sub/f").write_text("An earlier version")
+    stepseal.run(["true"], name="earlier", inputs="d")
+    for path in ("d/sub/f", "copy"):
+        Path(path).write_text(RAW)
+    Path("d/other").write_text("Another file")
+    stepseal.add("d")
+    for name in ("d/sub/f", "d/sub", "d", ".", "copy", "d/other"):
+        stepseal.run(["true"], name=name, inputs=name)
+    return project
+
+
+def test_export_names_the_steps_that_read_a_subject_and_stay_behind(read_in_many_ways):
+    def left_out(*paths):
+        return {label.split("'")[1] for label in stepseal.export(paths, None).readers_left_out}
+
+    assert left_out("d/sub/f") == {"d/sub/f", "d/sub", "d", ".", "copy"}
+    assert left_out("d/other") == {"d", ".", "d/other"}
+    assert left_out("d/sub/f", "d/other") == left_out("d/sub/f") | left_out("d/other")
+
+
+def test_impact_reaches_readers_of_any_version_above_and_below(read_in_many_ways):
+    def reached(path):
+        return {step.started.name for step in impact(read_in_many_ways, path)}
+
+    assert reached("d/other") == {"d", ".", "d/other"}
+    assert reached("d/sub") == {"earlier", "d/sub/f", "d/sub", "d", "."}
+
+
+def test_a_paths_holders_are_all_that_it_is_within():
+    paths = [".", "/", "~", "./~", "./~/a", "~/a", "~/a/b", "/a", "/a/b", "a", "ab", "a/b", "a/b/c"]
+    for path in paths:
+        assert sorted(holders_of(path)) == sorted(p for p in paths if is_within(path, p))

@@ -348,6 +348,16 @@ def test_forgetting_a_copy_does_not_take_the_original_unasked(project):
     assert len(forget(project, ["a", "b"]).digests) == 1
 
 
+def test_forgetting_takes_paths_and_digests_together(project):
+    digests = {}
+    for name in ("a", "ab", "c"):
+        Path(name).write_text(name)
+        digests[name] = stepseal.add(name).outputs[0].digest
+    with pytest.raises(stepseal.Refusal, match="0 recorded files"):
+        forget(project, ["a", "0" * 12])
+    assert set(forget(project, ["a", digests["c"][:19]]).digests) == {digests["a"], digests["c"]}
+
+
 def test_nothing_else_is_overwritten(alice):
     alice.write("in", RAW)
     alice("run -i in -o r -- sh -c 'sort -r in > r'")

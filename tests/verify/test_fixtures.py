@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -43,6 +45,13 @@ def test_a_bundle_a_store_and_a_baseline_history(alice):
     alice.write("expected.json", '{ "accuracy": 0.910 }\r\n')
     alice("baseline check")
     assert "First result" in alice("baseline log expected").stdout
+
+
+def test_a_frozen_store_has_the_schema_of_a_new_one(project, features):
+    sql = "SELECT sql FROM sqlite_master ORDER BY name"
+    for store in [FIXTURES / "format-1", *features.glob("*/.stepseal")]:
+        with closing(sqlite3.connect(f"{store.as_uri()}/ledger.db?immutable=1", uri=True)) as old:
+            assert old.execute(sql).fetchall() == project.ledger.db.rows(sql)
 
 
 @pytest.fixture(scope="module")
