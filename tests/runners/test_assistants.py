@@ -353,9 +353,15 @@ except stepseal.StepsealError as error:
     [
         ("Gate(project).check('code', big)", "the action is over the limit of 16 MiB"),
         ("delegate(project, big, print)", "the request is over the limit of 16 MiB"),
-        ("delegate(project, 'Fit.', lambda _: big).limitations", "the reply is over the limit"),
+        (
+            "delegate(project, 'Fit.', lambda _: big).limitations",
+            "the reply is over the limit of 16 MiB",
+        ),
         ("review(project, '3', 'big.csv', print)", "big.csv is over 256 KiB"),
-        ("Deliverable(project).submit({'architecture_summary': big})", "the claim is over the"),
+        (
+            "Deliverable(project).submit({'architecture_summary': big})",
+            "the claim is over the limit of 16 MiB",
+        ),
         ("Deliverable(project).submit(long)", "over 65,536 characters"),
     ],
 )

@@ -206,6 +206,15 @@ def test_a_number_that_is_none_is_never_sealed(run, github, project, request_, k
     assert stepseal.audit().ok
 
 
+def test_a_list_past_its_limit_is_unreadable(run, github):
+    many = [{"id": n, "user": None} for n in range(10_001)]
+    github.fail("GET .*/comments", 200, body=many)
+    assert doubts(run()) == ["unreadable"]
+    github.mend()
+    github.fail("GET .*/comments", 200, body=[], headers={"Link": '<more>; rel="next"'})
+    assert doubts(run()) == ["unreadable"] and len(github.seen("GET .*/comments")) == 101
+
+
 def test_a_failed_post_is_not_sent_twice_and_clean_up_follows(run, github):
     github.fail("POST .*/issues", 502)
     shown = run()
