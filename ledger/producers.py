@@ -89,7 +89,7 @@ def _ranks_as_recorded(ledger: Ledger, folder: Artifact) -> list[int]:
     seen = ledger.db.value(sql, folder.path, folder.digest)
     if seen is None or folder.path == ".":
         return []
-    inside = (folder.path + "/", folder.path + "0", seen)
+    inside = (*bounds_below(folder.path), seen)
     rows = ledger.db.rows(f"SELECT DISTINCT v.rank, v.seen {_INSIDE}", *inside)
     if any(later != seen for _, later in rows):
         return []
@@ -184,8 +184,13 @@ def part_of(evidence: Evidence, artifact: Artifact, path: str) -> Artifact | Non
     return None
 
 
+def bounds_below(folder: str) -> tuple[str, str]:
+    """Every path inside `folder` sorts between these."""
+    return ("", "\U0010ffff") if folder == "." else (folder + "/", folder + "0")
+
+
 def recorded_below(ledger: Ledger, folder: str) -> list[str]:
     """The recorded paths inside `folder`."""
-    low, high = ("", "\U0010ffff") if folder == "." else (folder + "/", folder + "0")
     sql = "SELECT DISTINCT path FROM versions WHERE path > ? AND path < ?"
-    return [path for (path,) in ledger.db.rows(sql, low, high) if is_within(path, folder)]
+    rows = ledger.db.rows(sql, *bounds_below(folder))
+    return [path for (path,) in rows if is_within(path, folder)]

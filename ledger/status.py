@@ -16,7 +16,7 @@ from ..verify.names import holders_of, is_outside, is_within
 from .files import PathLike
 from .ledger import Ledger
 from .present import Workspace
-from .producers import latest_record, origin_of, part_of, recorded_below
+from .producers import bounds_below, latest_record, origin_of, part_of, recorded_below
 from .project import Project
 from .secrets import Redactor
 
@@ -132,9 +132,8 @@ def readers(ledger: Ledger, versions: Iterable[tuple[str, str]]) -> list[Step]:
 
 def _readers_of_any_version(ledger: Ledger, path: str) -> list[Step]:
     """Of `path`, or of a part of it."""
-    low, high = ("", "\U0010ffff") if path == "." else (path + "/", path + "0")
     sql = "SELECT DISTINCT path FROM reads WHERE path > ? AND path < ?"
-    below = [row[0] for row in ledger.db.rows(sql, low, high)]
+    below = [row[0] for row in ledger.db.rows(sql, *bounds_below(path))]
 
     def touches_it(item: Input) -> bool:
         return is_within(item.path, path) or (

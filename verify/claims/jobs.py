@@ -11,7 +11,7 @@ from ..digests import FileDigest
 from ..errors import Problem
 from ..events import Body, Stream
 from ..evidence import Evidence
-from ..names import is_outside, is_valid, parents
+from ..names import holders_of, is_outside, is_valid
 from .steps import Status, Step, read_step
 
 LiveState = Literal["staging", "submitted", "running", "exited", "unknown"]
@@ -143,7 +143,7 @@ def match(patterns: Iterable[str], paths: Iterable[str]) -> tuple[list[str], lis
     literal, wild = set(idle), list(filter(has_wildcard, idle))
     found: list[str] = []
     for path in paths:
-        hits = literal.intersection([path, *parents(path), "."])
+        hits = literal.intersection(holders_of(path))
         hits.update(pattern for pattern in wild if _glob_matches(pattern, path))
         if hits and not is_outside(path):
             found.append(path)
